@@ -1,0 +1,245 @@
+// Package config reads, defaults and validates oncesink's settings.
+package config
+
+import (
+	"regexp"
+	"time"
+)
+
+// Config is the whole configuration file.
+type Config struct {
+	Kafka    Kafka    `yaml:"kafka"`
+	Redis    Redis    `yaml:"redis"`
+	Postgres Postgres `yaml:"postgres"`
+	Registry Registry `yaml:"schema_registry"`
+	Batch    Batch    `yaml:"batch"`
+	Limits   Limits   `yaml:"limits"`
+	HTTP     HTTP     `yaml:"http"`
+	Log      Log      `yaml:"log"`
+	Routes   []Route  `yaml:"routes"`
+}
+
+// Kafka says how to reach the brokers and how to take part in the group.
+type Kafka struct {
+	Brokers        []string      `yaml:"brokers"`
+	Group          string        `yaml:"group"`
+	Start          Start         `yaml:"start"`
+	SessionTimeout time.Duration `yaml:"session_timeout"`
+	Protocol       Protocol      `yaml:"protocol"`
+	InstanceID     string        `yaml:"instance_id"`
+	Rack           string        `yaml:"rack"`
+	TLS            *TLS          `yaml:"tls"`
+	SASL           *SASL         `yaml:"sasl"`
+}
+
+// Start is where a new group begins. The zero value is the start of the log.
+type Start struct {
+	Latest bool
+	Time   time.Time
+}
+
+// Protocol is a consumer group protocol.
+type Protocol string
+
+// The group protocols.
+const (
+	ProtocolClassic  Protocol = "classic"
+	ProtocolConsumer Protocol = "consumer" // KIP-848
+)
+
+// Secret is text that must not reach a log or an error.
+type Secret string
+
+// TLS turns on TLS. Certificates are verified unless InsecureSkipVerify is set.
+type TLS struct {
+	CAFile             string `yaml:"ca_file"`
+	CertFile           string `yaml:"cert_file"`
+	KeyFile            string `yaml:"key_file"`
+	ServerName         string `yaml:"server_name"`
+	InsecureSkipVerify bool   `yaml:"insecure_skip_verify"`
+}
+
+// SASL authenticates to Kafka.
+type SASL struct {
+	Mechanism string `yaml:"mechanism"`
+	Username  string `yaml:"username"`
+	Password  Secret `yaml:"password"`
+}
+
+// Redis holds the marks. With no URL, oncesink runs without it.
+type Redis struct {
+	URL     Secret        `yaml:"url"`
+	TTL     time.Duration `yaml:"ttl"`
+	Timeout time.Duration `yaml:"timeout"`
+	TLS     *TLS          `yaml:"tls"`
+}
+
+// Postgres says where rows go and how.
+type Postgres struct {
+	URL   Secret `yaml:"url"`
+	Write Write  `yaml:"write"`
+	// Writers is the number of batches written side by side.
+	Writers int `yaml:"writers"`
+	// Timeout bounds one batch's transaction.
+	Timeout time.Duration `yaml:"timeout"`
+}
+
+// Write chooses between the fast write and the plain write.
+type Write string
+
+// The values of postgres.write.
+const (
+	WriteAuto       Write = "auto"
+	WriteOnConflict Write = "on_conflict"
+)
+
+// Registry is a schema registry with Confluent's API.
+type Registry struct {
+	URL      Secret `yaml:"url"`
+	Username string `yaml:"username"`
+	Password Secret `yaml:"password"`
+	TLS      *TLS   `yaml:"tls"`
+}
+
+// Size is a number of bytes, written as 4MiB or 500kB.
+type Size int
+
+// Batch bounds one transaction.
+type Batch struct {
+	MaxRecords int  `yaml:"max_records"`
+	MaxBytes   Size `yaml:"max_bytes"`
+	// Linger is how long a batch that is not full waits for more records.
+	Linger time.Duration `yaml:"linger"`
+}
+
+// Limits bounds what one record, or one Kafka batch, may cost.
+type Limits struct {
+	RecordBytes       Size `yaml:"record_bytes"`
+	DecompressedBytes Size `yaml:"decompressed_batch_bytes"`
+}
+
+// HTTP serves /metrics, /healthz and /readyz.
+type HTTP struct {
+	Listen string `yaml:"listen"`
+	Pprof  bool   `yaml:"pprof"`
+}
+
+// Log shapes the log on standard error.
+type Log struct {
+	Level  string `yaml:"level"`
+	Format string `yaml:"format"`
+	// Interval is the time between progress lines.
+	Interval time.Duration `yaml:"interval"`
+}
+
+// Route loads one topic, or every topic that matches a pattern, into one table.
+type Route struct {
+	// Name identifies the route in logs, metrics, flags and dead letters.
+	Name         string            `yaml:"name"`
+	Topic        string            `yaml:"topic"`
+	TopicPattern *regexp.Regexp    `yaml:"topic_pattern"`
+	Table        string            `yaml:"table"`
+	Key          []string          `yaml:"key"`
+	UniqueBy     UniqueBy          `yaml:"unique_by"`
+	KeySpace     string            `yaml:"key_space"`
+	Format       Format            `yaml:"format"`
+	Schema       Schema            `yaml:"schema"`
+	KeyFormat    Format            `yaml:"key_format"`
+	KeySchema    Schema            `yaml:"key_schema"`
+	Envelope     Envelope          `yaml:"envelope"`
+	Skip         []Change          `yaml:"skip"`
+	TimeZone     *time.Location    `yaml:"time_zone"`
+	Columns      map[string]Column `yaml:"columns"`
+	// DeadLetterTopic also receives the route's dead letters.
+	DeadLetterTopic string    `yaml:"dead_letter_topic"`
+	Outcomes        *Outcomes `yaml:"outcomes"`
+}
+
+// Matches reports whether the route reads the topic.
+func (r Route) Matches(topic string) bool {
+	if r.TopicPattern != nil {
+		return r.TopicPattern.MatchString(topic)
+	}
+	return r.Topic == topic
+}
+
+// UniqueBy names what keeps a key from being stored twice.
+type UniqueBy string
+
+// The values of unique_by.
+const (
+	UniqueByIndex  UniqueBy = "index"
+	UniqueByLedger UniqueBy = "ledger"
+)
+
+// Format is the encoding of a record's value or key.
+type Format string
+
+// The formats.
+const (
+	FormatJSON     Format = "json"
+	FormatAvro     Format = "avro"
+	FormatProtobuf Format = "protobuf"
+	FormatText     Format = "text"
+)
+
+// Schema is a local schema, for records that are not in the Confluent wire format.
+type Schema struct {
+	File    string `yaml:"file"`
+	Message string `yaml:"message"`
+}
+
+// Envelope is a wrapper around the fields of a record.
+type Envelope string
+
+// The envelopes.
+const (
+	EnvelopeNone     Envelope = "none"
+	EnvelopeConnect  Envelope = "connect"
+	EnvelopeDebezium Envelope = "debezium"
+)
+
+// Change is a kind of Debezium event that a route may skip.
+type Change string
+
+// The values of skip.
+const (
+	ChangeUpdate   Change = "update"
+	ChangeDelete   Change = "delete"
+	ChangeTruncate Change = "truncate"
+)
+
+// Column overrides how one column is filled.
+type Column struct {
+	From  string `yaml:"from"`
+	Epoch Epoch  `yaml:"epoch"`
+	Round bool   `yaml:"round"`
+}
+
+// Epoch is the unit of a number that stands for a time.
+type Epoch string
+
+// The epoch units.
+const (
+	EpochDays    Epoch = "days"
+	EpochSeconds Epoch = "s"
+	EpochMillis  Epoch = "ms"
+	EpochMicros  Epoch = "us"
+	EpochNanos   Epoch = "ns"
+)
+
+// Outcomes publishes what became of each record.
+type Outcomes struct {
+	Topic   string   `yaml:"topic"`
+	Publish Publish  `yaml:"publish"`
+	Headers []string `yaml:"headers"`
+}
+
+// Publish chooses which records get an outcome.
+type Publish string
+
+// The values of outcomes.publish.
+const (
+	PublishAll         Publish = "all"
+	PublishNotInserted Publish = "not_inserted"
+)
