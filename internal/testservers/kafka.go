@@ -1,0 +1,83 @@
+package testservers
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// KafkaOptions shapes a Kafka cluster. The zero value is one in-process broker.
+type KafkaOptions struct {
+	// Nodes is the number of brokers; 0 means 1.
+	Nodes int
+	// Properties are broker settings, by name.
+	Properties map[string]string
+	// Fake holds extra options for kfake.
+	Fake []kfake.Opt
+}
+
+// Kafka is a running cluster. It does not create topics on demand.
+type Kafka struct {
+	// Brokers are the plaintext addresses.
+	Brokers []string
+	// Fake is the in-process cluster, for faults at the wire; nil with Apache Kafka.
+	Fake *kfake.Cluster
+
+	stop func() error
+}
+
+// quickGroups lets groups notice a lost member, and rebalance, in seconds.
+var quickGroups = map[string]string{
+	"group.consumer.heartbeat.interval.ms": "500",
+	"group.consumer.session.timeout.ms":    "6000",
+}
+
+// StartKafka starts an empty cluster. The context bounds only the start.
+func StartKafka(_ context.Context, options KafkaOptions) (*Kafka, error) {
+	options.Nodes = max(1, options.Nodes)
+	properties := maps.Clone(quickGroups)
+	maps.Copy(properties, options.Properties)
+	cluster, err := kfake.NewCluster(append([]kfake.Opt{
+		kfake.NumBrokers(options.Nodes),
+		kfake.GroupMinSessionTimeout(100 * time.Millisecond),
+		kfake.BrokerConfigs(properties),
+	}, options.Fake...)...)
+	if err != nil {
+		return nil, fmt.Errorf("start kfake: %w", err)
+	}
+	return &Kafka{Brokers: cluster.ListenAddrs(), Fake: cluster, stop: func() error { cluster.Close(); return nil }}, nil
+}
+
+// CreateTopic makes a topic with a replica on every broker, up to three, and
+// waits until each partition's leader answers. configs may be nil.
+func (k *Kafka) CreateTopic(ctx context.Context, name string, partitions int, configs map[string]*string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	client, err := kgo.NewClient(kgo.SeedBrokers(k.Brokers...), kgo.MetadataMinAge(50*time.Millisecond))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	admin := kadm.NewClient(client)
+	if _, err := admin.CreateTopic(ctx, int32(partitions), int16(min(3, len(k.Brokers))), configs, name); err != nil {
+		return fmt.Errorf("create topic %s: %w", name, err)
+	}
+	return Poll(ctx, func(ctx context.Context) error {
+		ends, err := admin.ListEndOffsets(ctx, name)
+		if err != nil {
+			return err
+		}
+		if len(ends[name]) != partitions {
+			return fmt.Errorf("topic %s shows %d of %d partitions", name, len(ends[name]), partitions)
+		}
+		return ends.Error()
+	})
+}
+
+// Close stops the cluster and removes its data.
+func (k *Kafka) Close() error { return k.stop() }
