@@ -214,7 +214,29 @@ type Column struct {
 	From  string `yaml:"from"`
 	Epoch Epoch  `yaml:"epoch"`
 	Round bool   `yaml:"round"`
+	// DateOrder says how to read a date such as 03/01/2026.
+	DateOrder DateOrder `yaml:"date_order"`
+	// Encoding says how a string holds the bytes of a bytea column.
+	Encoding Encoding `yaml:"encoding"`
 }
+
+// DateOrder is the order of day and month in a date that ends with its year.
+type DateOrder string
+
+// The values of date_order.
+const (
+	DateOrderDMY DateOrder = "dmy"
+	DateOrderMDY DateOrder = "mdy"
+)
+
+// Encoding is a way to write bytes as text.
+type Encoding string
+
+// The values of encoding.
+const (
+	EncodingBase64 Encoding = "base64"
+	EncodingHex    Encoding = "hex"
+)
 
 // Epoch is the unit of a number that stands for a time.
 type Epoch string
