@@ -1,4 +1,8 @@
 // Package config reads, defaults and validates oncesink's settings.
+//
+// The structs are the schema. Beside its name, a field's tag may give the
+// words that it takes (oneof), its bounds (min, max), and say that it names a
+// file (file), which is then found relative to the configuration file.
 package config
 
 import (
@@ -24,10 +28,12 @@ type Kafka struct {
 	Brokers        []string      `yaml:"brokers"`
 	Group          string        `yaml:"group"`
 	Start          Start         `yaml:"start"`
-	SessionTimeout time.Duration `yaml:"session_timeout"`
-	Protocol       Protocol      `yaml:"protocol"`
+	SessionTimeout time.Duration `yaml:"session_timeout" min:"100ms"`
+	Protocol       Protocol      `yaml:"protocol" oneof:"classic consumer"`
 	InstanceID     string        `yaml:"instance_id"`
 	Rack           string        `yaml:"rack"`
+	ClientID       string        `yaml:"client_id"`
+	DialTimeout    time.Duration `yaml:"dial_timeout" min:"1ms"`
 	TLS            *TLS          `yaml:"tls"`
 	SASL           *SASL         `yaml:"sasl"`
 }
@@ -47,41 +53,85 @@ const (
 	ProtocolConsumer Protocol = "consumer" // KIP-848
 )
 
-// Secret is text that must not reach a log or an error.
-type Secret string
-
 // TLS turns on TLS. Certificates are verified unless InsecureSkipVerify is set.
 type TLS struct {
-	CAFile             string `yaml:"ca_file"`
-	CertFile           string `yaml:"cert_file"`
-	KeyFile            string `yaml:"key_file"`
+	CAFile             string `yaml:"ca_file" file:"true"`
+	CertFile           string `yaml:"cert_file" file:"true"`
+	KeyFile            string `yaml:"key_file" file:"true"`
 	ServerName         string `yaml:"server_name"`
 	InsecureSkipVerify bool   `yaml:"insecure_skip_verify"`
 }
 
 // SASL authenticates to Kafka.
 type SASL struct {
-	Mechanism string `yaml:"mechanism"`
+	Mechanism string `yaml:"mechanism" oneof:"plain scram-sha-256 scram-sha-512 oauthbearer aws-msk-iam"`
 	Username  string `yaml:"username"`
 	Password  Secret `yaml:"password"`
+	OAuth     OAuth  `yaml:"oauth"`
+	AWS       AWS    `yaml:"aws"`
+}
+
+// The values of kafka.sasl.mechanism.
+const (
+	MechanismPlain       = "plain"
+	MechanismScramSHA256 = "scram-sha-256"
+	MechanismScramSHA512 = "scram-sha-512"
+	MechanismOAuthBearer = "oauthbearer"
+	MechanismAWSMSKIAM   = "aws-msk-iam"
+)
+
+// OAuth says where OAUTHBEARER's token comes from: Token, TokenFile or TokenURL.
+type OAuth struct {
+	Token Secret `yaml:"token"`
+	// TokenFile is read again for every connection.
+	TokenFile string `yaml:"token_file" file:"true"`
+	// TokenURL grants tokens for client credentials.
+	TokenURL     Secret   `yaml:"token_url"`
+	ClientID     string   `yaml:"client_id"`
+	ClientSecret Secret   `yaml:"client_secret"`
+	Scopes       []string `yaml:"scopes"`
+	Audience     string   `yaml:"audience"`
+	// TLS applies to TokenURL.
+	TLS        *TLS              `yaml:"tls"`
+	Extensions map[string]string `yaml:"extensions"`
+}
+
+// AWS holds static credentials for MSK. Without them, the standard AWS environment variables serve.
+type AWS struct {
+	AccessKeyID     string `yaml:"access_key_id"`
+	SecretAccessKey Secret `yaml:"secret_access_key"`
+	SessionToken    Secret `yaml:"session_token"`
 }
 
 // Redis holds the marks. With no URL, oncesink runs without it.
 type Redis struct {
-	URL     Secret        `yaml:"url"`
-	TTL     time.Duration `yaml:"ttl"`
-	Timeout time.Duration `yaml:"timeout"`
+	URL  Secret    `yaml:"url"`
+	Mode RedisMode `yaml:"mode" oneof:"standalone sentinel cluster"`
+	// Prefix begins the name of every key.
+	Prefix  string        `yaml:"prefix"`
+	TTL     time.Duration `yaml:"ttl" min:"1s"`
+	Timeout time.Duration `yaml:"timeout" min:"1ms"`
 	TLS     *TLS          `yaml:"tls"`
 }
+
+// RedisMode is the kind of deployment that redis.url points at.
+type RedisMode string
+
+// The values of redis.mode.
+const (
+	RedisStandalone RedisMode = "standalone"
+	RedisSentinel   RedisMode = "sentinel"
+	RedisCluster    RedisMode = "cluster"
+)
 
 // Postgres says where rows go and how.
 type Postgres struct {
 	URL   Secret `yaml:"url"`
-	Write Write  `yaml:"write"`
+	Write Write  `yaml:"write" oneof:"auto on_conflict"`
 	// Writers is the number of batches written side by side.
-	Writers int `yaml:"writers"`
+	Writers int `yaml:"writers" min:"1" max:"256"`
 	// Timeout bounds one batch's transaction.
-	Timeout time.Duration `yaml:"timeout"`
+	Timeout time.Duration `yaml:"timeout" min:"1ms"`
 }
 
 // Write chooses between the fast write and the plain write.
@@ -106,16 +156,16 @@ type Size int
 
 // Batch bounds one transaction.
 type Batch struct {
-	MaxRecords int  `yaml:"max_records"`
-	MaxBytes   Size `yaml:"max_bytes"`
+	MaxRecords int  `yaml:"max_records" min:"1" max:"1000000"`
+	MaxBytes   Size `yaml:"max_bytes" min:"1B" max:"512MiB"`
 	// Linger is how long a batch that is not full waits for more records.
-	Linger time.Duration `yaml:"linger"`
+	Linger time.Duration `yaml:"linger" min:"0s"`
 }
 
 // Limits bounds what one record, or one Kafka batch, may cost.
 type Limits struct {
-	RecordBytes       Size `yaml:"record_bytes"`
-	DecompressedBytes Size `yaml:"decompressed_batch_bytes"`
+	RecordBytes       Size `yaml:"record_bytes" min:"1B" max:"512MiB"`
+	DecompressedBytes Size `yaml:"decompressed_batch_bytes" min:"1B" max:"1GiB"`
 }
 
 // HTTP serves /metrics, /healthz and /readyz.
@@ -126,10 +176,10 @@ type HTTP struct {
 
 // Log shapes the log on standard error.
 type Log struct {
-	Level  string `yaml:"level"`
-	Format string `yaml:"format"`
+	Level  string `yaml:"level" oneof:"debug info warn error"`
+	Format string `yaml:"format" oneof:"auto json text"`
 	// Interval is the time between progress lines.
-	Interval time.Duration `yaml:"interval"`
+	Interval time.Duration `yaml:"interval" min:"1ms"`
 }
 
 // Route loads one topic, or every topic that matches a pattern, into one table.
@@ -140,14 +190,14 @@ type Route struct {
 	TopicPattern *regexp.Regexp    `yaml:"topic_pattern"`
 	Table        string            `yaml:"table"`
 	Key          []string          `yaml:"key"`
-	UniqueBy     UniqueBy          `yaml:"unique_by"`
+	UniqueBy     UniqueBy          `yaml:"unique_by" oneof:"index ledger"`
 	KeySpace     string            `yaml:"key_space"`
-	Format       Format            `yaml:"format"`
+	Format       Format            `yaml:"format" oneof:"json avro protobuf text"`
 	Schema       Schema            `yaml:"schema"`
-	KeyFormat    Format            `yaml:"key_format"`
+	KeyFormat    Format            `yaml:"key_format" oneof:"json avro protobuf text"`
 	KeySchema    Schema            `yaml:"key_schema"`
-	Envelope     Envelope          `yaml:"envelope"`
-	Skip         []Change          `yaml:"skip"`
+	Envelope     Envelope          `yaml:"envelope" oneof:"none connect debezium"`
+	Skip         []Change          `yaml:"skip" oneof:"update delete truncate"`
 	TimeZone     *time.Location    `yaml:"time_zone"`
 	Columns      map[string]Column `yaml:"columns"`
 	// DeadLetterTopic also receives the route's dead letters.
@@ -185,7 +235,7 @@ const (
 
 // Schema is a local schema, for records that are not in the Confluent wire format.
 type Schema struct {
-	File    string `yaml:"file"`
+	File    string `yaml:"file" file:"true"`
 	Message string `yaml:"message"`
 }
 
@@ -212,7 +262,7 @@ const (
 // Column overrides how one column is filled.
 type Column struct {
 	From  string `yaml:"from"`
-	Epoch Epoch  `yaml:"epoch"`
+	Epoch Epoch  `yaml:"epoch" oneof:"days s ms us ns"`
 	Round bool   `yaml:"round"`
 	// DateOrder says how to read a date such as 03/01/2026.
 	DateOrder DateOrder `yaml:"date_order"`
@@ -253,7 +303,7 @@ const (
 // Outcomes publishes what became of each record.
 type Outcomes struct {
 	Topic   string   `yaml:"topic"`
-	Publish Publish  `yaml:"publish"`
+	Publish Publish  `yaml:"publish" oneof:"all not_inserted"`
 	Headers []string `yaml:"headers"`
 }
 
