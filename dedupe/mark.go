@@ -1,0 +1,152 @@
+package dedupe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// lease is how long a lock outlives an owner that never releases it, and
+	// the longest that a batch waits for others.
+	lease = 2 * time.Second
+	// turnLease is how long a member that dies while marking holds up the rest.
+	turnLease = 50 * time.Millisecond
+)
+
+// errNoTurn means that Redis is well, but other batches kept the turn.
+var errNoTurn = errors.New("timed out behind other batches")
+
+// Marks is Redis's answer for one batch, and that batch's lock.
+type Marks struct {
+	// Seen says, for each digest given to Mark, whether it was marked before.
+	// It is a hint: only the table knows whether the key has a row.
+	Seen []bool
+
+	cache    *Cache
+	space    *keySpace
+	token    string
+	packed   packed
+	older    []string // tokens of the batches that held locks when this one took its own
+	released chan struct{}
+}
+
+// Mark marks a batch's distinct, well-mixed key digests in the named key space
+// and takes the batch's lock, which the caller must Release. It returns nil
+// when Redis gives no answer: within redis.timeout, or at once while Redis is
+// known to be away.
+func (c *Cache) Mark(ctx context.Context, space string, digests []uint64) *Marks {
+	if !c.Up() {
+		return nil
+	}
+	m, err := c.mark(ctx, space, digests, c.ttl)
+	if err != nil {
+		c.report(ctx, err)
+	}
+	return m
+}
+
+func (c *Cache) mark(ctx context.Context, space string, digests []uint64, ttl time.Duration) (*Marks, error) {
+	if len(digests) == 0 {
+		return &Marks{}, nil
+	}
+	m := c.newMarks(space, digests)
+	replies, err := m.runInTurn(ctx, m.calls(ttl))
+	if err == nil {
+		err = m.read(replies)
+	}
+	if err != nil {
+		m.Release()
+		return nil, err
+	}
+	return m, nil
+}
+
+func (c *Cache) newMarks(space string, digests []uint64) *Marks {
+	m := &Marks{
+		Seen:     make([]bool, len(digests)),
+		cache:    c,
+		token:    fmt.Sprintf("%s%08x", c.id, c.batches.Add(1)),
+		packed:   pack(digests, c.cluster()),
+		released: make(chan struct{}),
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.spaces[space] == nil {
+		c.spaces[space] = newKeySpace(c.prefix, space)
+	}
+	m.space = c.spaces[space]
+	c.held[m.token] = m
+	return m
+}
+
+// calls returns the lock call, then a mark call for each chunk.
+//
+// The first takes the turn and the last gives it up, so batches are marked one
+// after another, in the order of their locks, while Redis serves other clients
+// between chunks. On Cluster no script can reach both the turn and the marks.
+func (m *Marks) calls(ttl time.Duration) []call {
+	var turn []string
+	if !m.cache.cluster() {
+		turn = []string{m.space.turn()}
+	}
+	calls := []call{{
+		script: lockScript,
+		keys:   slices.Concat([]string{m.space.lock(m.token), m.space.live()}, turn),
+		args:   []any{m.token, lease.Milliseconds(), turnLease.Milliseconds(), m.packed.members},
+	}}
+	for i, c := range m.packed.chunks {
+		keys := append(make([]string, 0, 2*len(c.runs)+2), m.space.receipt(m.token, c))
+		runs := make([]byte, 0, 3*len(c.runs))
+		for _, r := range c.runs {
+			keys = append(keys, m.space.slices[r.shard][:]...)
+			runs = append(runs, byte(r.shard), byte(r.n), byte(r.n>>8))
+		}
+		calls = append(calls, call{markScript, append(keys, turn...), []any{
+			m.token, lease.Milliseconds(), turnLease.Milliseconds(), max(ttl.Milliseconds(), 1),
+			i == len(m.packed.chunks)-1, runs, m.packed.members[c.start*memberSize : c.end*memberSize],
+		}})
+	}
+	return calls
+}
+
+// runInTurn sends the calls until they have all run with the turn.
+func (m *Marks) runInTurn(ctx context.Context, calls []call) ([]*redis.Cmd, error) {
+	ctx, cancel := context.WithTimeout(ctx, m.cache.timeout)
+	defer cancel()
+	select {
+	case m.space.marking <- struct{}{}:
+		defer func() { <-m.space.marking }()
+	case <-ctx.Done():
+		return nil, errNoTurn
+	}
+	for {
+		replies, err := m.cache.run(ctx, calls)
+		if !errors.Is(err, redis.Nil) {
+			return replies, err
+		}
+		if !pause(ctx, pollInterval) {
+			return nil, errNoTurn
+		}
+	}
+}
+
+func (m *Marks) read(replies []*redis.Cmd) (err error) {
+	if m.older, err = replies[0].StringSlice(); err != nil {
+		return err
+	}
+	for i, c := range m.packed.chunks {
+		answer, err := replies[i+1].Text()
+		if err != nil {
+			return err
+		}
+		if err := m.packed.readAnswer(c, answer, m.Seen); err != nil {
+			return err
+		}
+	}
+	return nil
+}
