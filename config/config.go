@@ -265,9 +265,9 @@ type Column struct {
 	Epoch Epoch  `yaml:"epoch" oneof:"days s ms us ns"`
 	Round bool   `yaml:"round"`
 	// DateOrder says how to read a date such as 03/01/2026.
-	DateOrder DateOrder `yaml:"date_order"`
+	DateOrder DateOrder `yaml:"date_order" oneof:"dmy mdy"`
 	// Encoding says how a string holds the bytes of a bytea column.
-	Encoding Encoding `yaml:"encoding"`
+	Encoding Encoding `yaml:"encoding" oneof:"base64 hex"`
 }
 
 // DateOrder is the order of day and month in a date that ends with its year.

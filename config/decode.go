@@ -83,7 +83,9 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value, tag reflect.StructTag, p
 // decodeText reads one value, which may be short for a list or a section.
 func (d *decoder) decodeText(text string, v reflect.Value, tag reflect.StructTag) error {
 	t := v.Type()
-	if t != reflect.TypeFor[Secret]() {
+	if t == reflect.TypeFor[Secret]() {
+		text = strings.TrimRight(text, "\r\n") // a password may have spaces at its ends
+	} else {
 		text = strings.TrimSpace(text)
 	}
 	switch {

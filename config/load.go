@@ -30,7 +30,7 @@ func Parse(yaml []byte) (*Config, error) {
 	d, c := newDecoder("")
 	text, err := decodeUnicode(bytes.NewReader(yaml))
 	if d.decodeFile(text, err, c) {
-		d.validate(c, nil)
+		d.validate(c)
 	}
 	return d.result(c)
 }
@@ -42,7 +42,7 @@ type Sources struct {
 	// Overrides win over the file, and later ones over earlier ones.
 	Overrides []Override
 	// Optional lists the required settings that the caller can do without,
-	// such as kafka.group or routes.table.
+	// such as kafka.group, routes.table or routes.
 	Optional []string
 }
 
@@ -57,7 +57,8 @@ func Read(s Sources) (*Config, error) {
 	for _, o := range s.Overrides {
 		d.override(c, o)
 	}
-	d.validate(c, s.Optional)
+	d.optional = s.Optional
+	d.validate(c)
 	d.checkFiles(c)
 	return d.result(c)
 }

@@ -62,6 +62,8 @@ type report struct {
 	// unread holds the settings that could not be read. Nothing more is said
 	// of them or their parts, so that one mistake gives one message.
 	unread map[string]bool
+	// optional holds the required settings that the caller can do without.
+	optional []string
 }
 
 // add notes a problem at the setting's origin, or that of the nearest section around it.

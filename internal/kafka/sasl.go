@@ -22,6 +22,8 @@ func mechanism(cfg config.SASL) (sasl.Mechanism, error) {
 		return scram.Auth{User: user, Pass: password}.AsSha256Mechanism(), nil
 	case config.MechanismScramSHA512:
 		return scram.Auth{User: user, Pass: password}.AsSha512Mechanism(), nil
+	case config.MechanismOAuthBearer:
+		return oauthBearer(cfg.OAuth)
 	case config.MechanismAWSMSKIAM:
 		return mskIAM(cfg.AWS)
 	}
