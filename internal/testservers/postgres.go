@@ -26,6 +26,8 @@ type PostgresOptions struct {
 	// HBA holds pg_hba.conf lines for users other than postgres, who are
 	// otherwise trusted. It implies Local.
 	HBA string
+	// TLS offers TLS, and trusts the authority's client certificates. It implies Local.
+	TLS *CA
 }
 
 // Postgres is a running server whose superuser, postgres, needs no password.
@@ -81,11 +83,11 @@ func startLocalPostgres(ctx context.Context, options PostgresOptions, fill func(
 		return nil, err
 	}
 	p.argv = append([]string{filepath.Join(s.bin, "postgres"), "-D", "data", "-h", loopback, "-p", strconv.Itoa(port),
-		"-c", "unix_socket_directories=",
+		"-c", "unix_socket_directories=", "-c", "wal_retrieve_retry_interval=200ms",
 		// Shared memory kept in files goes with the folder, even after a kill.
 		"-c", "dynamic_shared_memory_type=mmap",
 	}, options.args()...)
-	p.ready = func(ctx context.Context) error { return s.Exec(ctx, "SELECT") }
+	p.ready = s.ping
 	return s, p.Restart(ctx)
 }
 
@@ -94,15 +96,20 @@ func (o PostgresOptions) files() map[string]string {
 	if hba == "" {
 		hba = "host all all all trust"
 	}
-	return map[string]string{
-		"data/pg_hba.conf": "host all,replication postgres all trust\n" + hba + "\n",
+	files := map[string]string{"data/pg_hba.conf": "host all,replication postgres all trust\n" + hba + "\n"}
+	if ca := o.TLS; ca != nil {
+		files["data/ca.crt"], files["data/server.crt"], files["data/server.key"] = ca.root.certPEM, ca.Server.certPEM, ca.Server.keyPEM
 	}
+	return files
 }
 
 func (o PostgresOptions) args() []string {
 	args := []string{"-c", "max_connections=300", "-c", "timezone=UTC"}
 	if !o.Durable {
 		args = append(args, "-c", "fsync=off", "-c", "full_page_writes=off")
+	}
+	if o.TLS != nil {
+		args = append(args, "-c", "ssl=on", "-c", "ssl_ca_file=ca.crt")
 	}
 	for name, value := range o.Settings {
 		args = append(args, "-c", name+"="+value)
@@ -124,12 +131,24 @@ func (s *Postgres) CreateDatabase(ctx context.Context, name string) (string, err
 
 // Exec runs SQL in the postgres database, as the superuser.
 func (s *Postgres) Exec(ctx context.Context, sql string) error {
+	return s.connect(ctx, func(conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, sql)
+		return err
+	})
+}
+
+func (s *Postgres) scan(ctx context.Context, sql string, dst any) error {
+	return s.connect(ctx, func(conn *pgx.Conn) error { return conn.QueryRow(ctx, sql).Scan(dst) })
+}
+
+func (s *Postgres) ping(ctx context.Context) error { return s.Exec(ctx, "SELECT") }
+
+func (s *Postgres) connect(ctx context.Context, use func(*pgx.Conn) error) error {
 	conn, err := pgx.Connect(ctx, s.URL)
 	if err != nil {
 		return err
 	}
-	_, err = conn.Exec(ctx, sql)
-	return errors.Join(err, conn.Close(ctx))
+	return errors.Join(use(conn), conn.Close(ctx))
 }
 
 // Close stops the server and removes its data.
@@ -150,11 +169,4 @@ func newUnprivilegedProcess(name string, quit syscall.Signal) (*Process, error) 
 		return nil, err
 	}
 	return newProcess(name, &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, quit)
-}
-
-// closeOnError, deferred, keeps a start that fails from leaving anything behind.
-func closeOnError(err *error, stop func() error) {
-	if *err != nil {
-		*err = errors.Join(*err, stop())
-	}
 }

@@ -250,8 +250,7 @@ func (p *Process) end(sig syscall.Signal, pids []int) error {
 			return errors.New("the server is still running")
 		}
 		for _, pid := range pids {
-			// An orphan stays a zombie where nothing reaps it, but holds nothing.
-			if status, err := (&ps.Process{Pid: int32(pid)}).Status(); err == nil && status[0] != ps.Zombie {
+			if running(pid) {
 				return fmt.Errorf("process %d is still running", pid)
 			}
 		}
@@ -266,6 +265,13 @@ func (p *Process) close() error {
 		err = errors.Join(p.Thaw(), p.end(p.quit, []int{pid}))
 	}
 	return errors.Join(err, p.guardPipe.Close(), p.guard.Wait())
+}
+
+// running is false for a zombie, which holds nothing, and which an orphan
+// stays where nothing reaps it.
+func running(pid int) bool {
+	status, err := (&ps.Process{Pid: int32(pid)}).Status()
+	return err == nil && status[0] != ps.Zombie
 }
 
 func signal(sig syscall.Signal, pids ...int) error {
@@ -300,4 +306,18 @@ func Poll(ctx context.Context, try func(context.Context) error) error {
 		case <-time.After(pause):
 		}
 	}
+}
+
+// closeOnError, deferred, keeps a start that fails from leaving anything behind.
+func closeOnError(err *error, stop func() error) {
+	if *err != nil {
+		*err = errors.Join(*err, stop())
+	}
+}
+
+func closeAll[S any](servers []S, stop func(S) error) (err error) {
+	for _, server := range servers {
+		err = errors.Join(err, stop(server))
+	}
+	return err
 }

@@ -8,7 +8,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"syscall"
 )
 
@@ -28,15 +30,26 @@ type Program struct {
 
 // The programs that the servers and their tests use.
 var (
-	SystemPostgres = Program{Name: "initdb", Apt: "postgresql", Conda: "postgresql", Dirs: []string{
+	SystemPostgres = Program{Name: "initdb", Apt: "postgresql", Conda: "postgresql", Check: majorAtLeast(15), Dirs: []string{
 		"/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin", "/opt/homebrew/opt/postgresql*/bin", "/usr/local/opt/postgresql*/bin",
 	}}
 	NewestPostgres = Program{Name: "initdb", Conda: "postgresql>=18", Pinned: true}
-	RedisServer    = Program{Name: "redis-server", Apt: "redis-server", Conda: "redis-server"}
+	RedisServer    = Program{Name: "redis-server", Apt: "redis-server", Conda: "redis-server", Check: majorAtLeast(7)}
 	ValkeyServer   = Program{Name: "valkey-server", Conda: "valkey-server"}
 	Kcat           = Program{Name: "kcat", Apt: "kcat", Conda: "kcat"}
 	pgBouncer      = Program{Name: "pgbouncer", Apt: "pgbouncer", Conda: "pgbouncer", Dirs: []string{"/usr/sbin"}}
 )
+
+var firstNumber = regexp.MustCompile(`\d+`)
+
+// majorAtLeast accepts a program by the first number that --version prints.
+func majorAtLeast(least int) func(context.Context, string) bool {
+	return func(ctx context.Context, path string) bool {
+		version, _ := output(exec.CommandContext(ctx, path, "--version"))
+		major, _ := strconv.Atoi(firstNumber.FindString(version))
+		return major >= least
+	}
+}
 
 // Path returns where the program is. A missing one is installed first, with a
 // line on standard error: from conda-forge into the cache folder, which changes

@@ -3,12 +3,16 @@ package testservers
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // RedisOptions shapes a Redis server. The zero value suits tests.
@@ -19,6 +23,11 @@ type RedisOptions struct {
 	Args []string
 	// Program chooses the build, such as ValkeyServer. It implies Local.
 	Program *Program
+	// Password is the default user's. The URLs leave it out. It implies Local.
+	Password string
+	// TLS opens a second port, which servers also use among themselves. A client
+	// certificate is optional there, unless Args say otherwise. It implies Local.
+	TLS *CA
 }
 
 // Redis is a running server. It saves nothing, so it restarts empty.
@@ -28,8 +37,13 @@ type Redis struct {
 	Addr string
 	// URL reaches database 0.
 	URL string
+	// TLSAddr is the host and port for TLS, where that was asked for.
+	TLSAddr string
+	// Client is logged in on the plain port, for commands that inspect or break the server.
+	Client *redis.Client
 
-	stop func() error
+	peerPort int // the port that other servers use
+	stop     func() error
 }
 
 // StartRedis starts an empty server. The context bounds only the start.
@@ -57,18 +71,47 @@ func startLocalRedis(ctx context.Context, options RedisOptions, conf string) (_ 
 	}
 	defer closeOnError(&err, p.close)
 
-	s := &Redis{Process: p, Addr: Addr(port), URL: "redis://" + Addr(port) + "/0", stop: p.close}
+	s := &Redis{Process: p, peerPort: port, stop: p.close}
+	if options.Password != "" {
+		conf += fmt.Sprintf("requirepass %[1]q\nmasterauth %[1]q\n", options.Password)
+	}
+	if ca := options.TLS; ca != nil {
+		if s.peerPort, err = FreePort(); err != nil {
+			return nil, err
+		}
+		s.TLSAddr = Addr(s.peerPort)
+		conf += fmt.Sprintf(redisTLSConf, s.peerPort, ca.File, ca.Server.CertFile, ca.Server.KeyFile)
+	}
 	if err := p.writeFiles(map[string]string{"redis.conf": conf}); err != nil {
 		return nil, err
 	}
 	p.argv = slices.Concat([]string{server, p.path("redis.conf"), "--bind", loopback, "--save", "", "--port", strconv.Itoa(port)}, options.Args)
-	p.ready = s.ping
-	return s, p.Restart(ctx)
+	p.ready = func(ctx context.Context) error { return pingRedis(ctx, Addr(port)) }
+	if err := p.Restart(ctx); err != nil {
+		return nil, err
+	}
+	s.reach(port, options.Password)
+	return s, nil
 }
 
-// ping succeeds on any answer but "loading": a demand for a password will do.
-func (s *Redis) ping(ctx context.Context) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", s.Addr)
+const redisTLSConf = `tls-port %d
+tls-ca-cert-file %q
+tls-cert-file %q
+tls-key-file %q
+tls-auth-clients optional
+tls-replication yes
+tls-cluster yes
+`
+
+// reach fills in the ways to reach a server that listens on the port.
+func (s *Redis) reach(port int, password string) {
+	s.Addr, s.URL = Addr(port), "redis://"+Addr(port)+"/0"
+	s.Client = redis.NewClient(&redis.Options{Addr: s.Addr, Password: password, Protocol: 2, ReadTimeout: time.Minute})
+}
+
+// pingRedis succeeds on any answer but "loading": a demand for a password will do.
+func pingRedis(ctx context.Context, addr string) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return err
 	}
@@ -85,4 +128,4 @@ func (s *Redis) ping(ctx context.Context) error {
 }
 
 // Close stops the server.
-func (s *Redis) Close() error { return s.stop() }
+func (s *Redis) Close() error { return errors.Join(s.Client.Close(), s.stop()) }

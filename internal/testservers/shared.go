@@ -49,7 +49,7 @@ var (
 		return StartRedis(ctx, RedisOptions{})
 	}}
 	sharedKafka = shared[*Kafka]{start: func(ctx context.Context) (*Kafka, error) {
-		return StartKafka(ctx, KafkaOptions{})
+		return StartKafka(ctx, KafkaOptions{Apache: os.Getenv("ONCESINK_TEST_KAFKA") == "apache"})
 	}}
 	sharedBuild = shared[*Build]{start: func(ctx context.Context) (*Build, error) {
 		return BuildBinary(ctx)
@@ -135,6 +135,12 @@ func NewRedis(t testing.TB, options RedisOptions) *Redis {
 func NewKafka(t testing.TB, options KafkaOptions) *Kafka {
 	t.Helper()
 	return Own(t, StartKafka, options)
+}
+
+// NewProxy starts a proxy to a host and port, for this test alone.
+func NewProxy(t testing.TB, upstream string) *Proxy {
+	t.Helper()
+	return Own(t, StartProxy, upstream)
 }
 
 // Own calls one of the Start functions, and closes the server when the test ends.
