@@ -50,7 +50,7 @@ func (c *Cache) report(ctx context.Context, err error) {
 
 // watch pings Redis while it is up and probes it while it is away.
 func (c *Cache) watch(ctx context.Context) {
-	log := outageLog{log: c.log, limit: rate.NewLimiter(rate.Every(5*time.Minute), 3)}
+	log := newOutageLog(c.log)
 	var lastFailure time.Time
 	timer := time.NewTimer(0)
 	defer timer.Stop()
@@ -64,13 +64,15 @@ func (c *Cache) watch(ctx context.Context) {
 			}
 			timer.Reset(pingInterval)
 		case err := <-c.outages:
-			// A lone timeout may be this machine's doing, so it is checked at
-			// once, and is an outage only if the probe fails too.
-			if !isTimeout(err) || time.Since(lastFailure) < lapseWindow {
+			// A timeout may be this machine's doing, so the probe follows at
+			// once, and a lone one is no outage unless the probe fails too.
+			if !isTimeout(err) {
 				log.away(err)
 				pause(ctx, probeInterval)
+			} else if time.Since(lastFailure) < lapseWindow {
+				log.away(err)
 			}
-			if !c.probeUntilUsable(ctx, &log) {
+			if !c.probeUntilUsable(ctx, log) {
 				return
 			}
 			log.back()
@@ -109,6 +111,10 @@ type outageLog struct {
 	log    *zap.Logger
 	limit  *rate.Limiter
 	warned bool
+}
+
+func newOutageLog(log *zap.Logger) *outageLog {
+	return &outageLog{log: log, limit: rate.NewLimiter(rate.Every(time.Minute), 3)}
 }
 
 func (o *outageLog) away(err error) {

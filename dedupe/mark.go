@@ -55,11 +55,7 @@ func (c *Cache) mark(ctx context.Context, space string, digests []uint64, ttl ti
 		return &Marks{}, nil
 	}
 	m := c.newMarks(space, digests)
-	replies, err := m.runInTurn(ctx, m.calls(ttl))
-	if err == nil {
-		err = m.read(replies)
-	}
-	if err != nil {
+	if err := m.mark(ctx, m.calls(ttl)); err != nil {
 		m.Release()
 		return nil, err
 	}
@@ -114,23 +110,26 @@ func (m *Marks) calls(ttl time.Duration) []call {
 	return calls
 }
 
-// runInTurn sends the calls until they have all run with the turn.
-func (m *Marks) runInTurn(ctx context.Context, calls []call) ([]*redis.Cmd, error) {
+// mark sends the calls until they have all run with the turn, and reads the answer.
+func (m *Marks) mark(ctx context.Context, calls []call) error {
 	ctx, cancel := context.WithTimeout(ctx, m.cache.timeout)
 	defer cancel()
 	select {
 	case m.space.marking <- struct{}{}:
 		defer func() { <-m.space.marking }()
 	case <-ctx.Done():
-		return nil, errNoTurn
+		return errNoTurn
 	}
 	for {
 		replies, err := m.cache.run(ctx, calls)
-		if !errors.Is(err, redis.Nil) {
-			return replies, err
+		if err == nil {
+			return m.read(replies)
+		}
+		if failed(err) {
+			return err
 		}
 		if !pause(ctx, pollInterval) {
-			return nil, errNoTurn
+			return errNoTurn
 		}
 	}
 }

@@ -3,6 +3,7 @@ package dedupe
 import (
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -80,5 +81,32 @@ func checkSeenAndNew(t *testing.T, c *Cache, space string) {
 		if seen != (i%3 == 0) {
 			t.Fatalf("key %d: seen is %v", i, seen)
 		}
+	}
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// awaitMarks waits until the cache gives answers.
+func awaitMarks(t *testing.T, c *Cache) {
+	t.Helper()
+	testservers.Eventually(t, "an answer from Redis", func() bool {
+		m := c.Mark(t.Context(), "awaited", randomDigests(0, 1000))
+		m.Release()
+		return m != nil
+	})
+}
+
+// checkLog waits for as many lines as are wanted, each holding its text.
+func checkLog(t *testing.T, logs *observer.ObservedLogs, want ...string) {
+	t.Helper()
+	testservers.Eventually(t, "the log", func() bool { return logs.Len() >= len(want) })
+	holds := func(line observer.LoggedEntry, text string) bool { return strings.Contains(line.Message, text) }
+	if !slices.EqualFunc(logs.All(), want, holds) {
+		t.Fatalf("logged %v, want %q", logs.All(), want)
 	}
 }
