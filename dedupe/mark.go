@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
 const (
@@ -120,32 +118,33 @@ func (m *Marks) mark(ctx context.Context, calls []call) error {
 	case <-ctx.Done():
 		return errNoTurn
 	}
+	chunks := m.packed.chunks
 	for {
 		replies, err := m.cache.run(ctx, calls)
-		if err == nil {
-			return m.read(replies)
-		}
 		if failed(err) {
 			return err
 		}
+		if older, err := replies[0].StringSlice(); err == nil {
+			m.older = older
+		}
+		// Once one chunk is refused, so are the rest. Only those are sent again,
+		// since a Redis that evicted the turn may have evicted receipts too.
+		for _, reply := range replies[1:] {
+			answer, err := reply.Text()
+			if err != nil {
+				break
+			}
+			if err := m.packed.readAnswer(chunks[0], answer, m.Seen); err != nil {
+				return err
+			}
+			chunks = chunks[1:]
+		}
+		if len(chunks) == 0 {
+			return nil
+		}
+		calls = slices.Concat(calls[:1], calls[len(calls)-len(chunks):])
 		if !pause(ctx, pollInterval) {
 			return errNoTurn
 		}
 	}
-}
-
-func (m *Marks) read(replies []*redis.Cmd) (err error) {
-	if m.older, err = replies[0].StringSlice(); err != nil {
-		return err
-	}
-	for i, c := range m.packed.chunks {
-		answer, err := replies[i+1].Text()
-		if err != nil {
-			return err
-		}
-		if err := m.packed.readAnswer(c, answer, m.Seen); err != nil {
-			return err
-		}
-	}
-	return nil
 }
