@@ -8,29 +8,56 @@ const (
 	keptBytes  = 1 << 20
 )
 
+// A few bytes of Avro or Protobuf can stand for any number of values, so a
+// record may expand only in proportion to its size.
+const (
+	baseValues    = 1 << 14
+	valuesPerByte = 64
+	// valueBytes is the size of a Value: the rate at which other memory is charged to the budget.
+	valueBytes = 64
+)
+
 // arena holds one record's values and the text made for them. Both only grow
-// until reset, so a slice taken earlier stays good when they move.
+// until reset, so a slice taken earlier stays readable when they move; writes go
+// by position. Slots past the end of values are always blank.
 type arena struct {
 	values []Value
 	text   []byte
+	// budget is how many more slots may be reserved.
+	budget int
 }
 
-func (a *arena) reset() {
+func (a *arena) reset(recordBytes int) {
 	if cap(a.values) > keptValues {
 		a.values = nil
 	}
 	if cap(a.text) > keptBytes {
 		a.text = nil
 	}
-	a.values, a.text = a.values[:0], a.text[:0]
+	a.truncate(0)
+	a.text = a.text[:0]
+	a.budget = min(baseValues+valuesPerByte*recordBytes, MaxValues)
 }
 
-// reserve adds n slots, which the caller must fill, and returns the first's position.
-func (a *arena) reserve(n int) (int, error) {
-	first := len(a.values)
-	if n > MaxValues-first {
-		return 0, errTooMany()
+func (a *arena) truncate(n int) {
+	clear(a.values[n:])
+	a.values = a.values[:n]
+}
+
+func (a *arena) spend(n int) error {
+	if n > a.budget {
+		return errTooMany()
 	}
+	a.budget -= n
+	return nil
+}
+
+// reserve adds n blank slots and returns the first's position.
+func (a *arena) reserve(n int) (int, error) {
+	if err := a.spend(n); err != nil {
+		return 0, err
+	}
+	first := len(a.values)
 	a.values = slices.Grow(a.values, n)[:first+n]
 	return first, nil
 }

@@ -2,7 +2,14 @@
 // the format: JSON, Avro, Protobuf or text, bare or in an envelope.
 package decode
 
-import "oncesink/config"
+import (
+	"cmp"
+	"fmt"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"oncesink/config"
+)
 
 // The limits on one record, beside limits.record_bytes.
 const (
@@ -14,10 +21,64 @@ const (
 
 // Decoder holds what a route needs to decode records. It is safe for concurrent use.
 type Decoder struct {
-	route config.Route
+	value, key, keyFields part
+
+	envelope    config.Envelope
+	skip        []config.Change
+	recordBytes int
+	registry    *Registry
+	// connectSchemas is keyed by a schema's JSON text.
+	connectSchemas *lru.Cache[string, *connectSchema]
 }
 
 // NewDecoder prepares a route's formats and reads its schema files. The registry may be nil.
 func NewDecoder(route config.Route, limits config.Limits, registry *Registry) (*Decoder, error) {
-	return &Decoder{route: route}, nil
+	d := &Decoder{
+		envelope:       cmp.Or(route.Envelope, config.EnvelopeNone),
+		skip:           route.Skip,
+		recordBytes:    int(limits.RecordBytes),
+		registry:       registry,
+		connectSchemas: newCache[string, *connectSchema](cachedConnectSchemas),
+		value:          part{side: valueSide, format: cmp.Or(route.Format, config.FormatJSON)},
+		key:            part{side: keySide, format: route.KeyFormat},
+	}
+	if err := d.value.prepare(route.Schema, registry); err != nil {
+		return nil, err
+	}
+	if err := d.key.prepare(route.KeySchema, registry); err != nil {
+		return nil, err
+	}
+	d.keyFields = d.key
+	if route.KeyFormat == "" {
+		d.key.format, d.keyFields.format = config.FormatText, config.FormatJSON
+		d.key.anyRegistered = registry != nil && d.value.needsSchema()
+		d.keyFields.anyRegistered = registry != nil
+	}
+	return d, nil
+}
+
+// prepare reads the part's local schema, or makes sure that it can do without.
+func (p *part) prepare(local config.Schema, registry *Registry) error {
+	var err error
+	switch {
+	case local.File == "" && p.needsSchema() && registry == nil:
+		return fmt.Errorf("%s: %s needs schema_registry.url or %s.file", p.formatSetting, p.format, p.schemaSetting)
+	case local.File == "":
+		return nil
+	case p.format == config.FormatAvro:
+		p.local, err = loadAvro(local.File)
+	case p.format == config.FormatProtobuf:
+		p.local, err = loadProtobuf(local)
+	default:
+		return fmt.Errorf("%s.file needs %s: avro or protobuf", p.schemaSetting, p.formatSetting)
+	}
+	if err != nil {
+		return fmt.Errorf("%s.file %s: %w", p.schemaSetting, local.File, err)
+	}
+	return nil
+}
+
+func newCache[K comparable, V any](size int) *lru.Cache[K, V] {
+	cache, _ := lru.New[K, V](size) // fails only on a size below one
+	return cache
 }

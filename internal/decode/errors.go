@@ -14,6 +14,8 @@ type RejectError struct {
 	// Column is empty where the whole record is at fault.
 	Column string
 	Reason string
+	// malformed marks bytes that are not of the expected format, which a setting may explain.
+	malformed bool
 }
 
 func (e *RejectError) Error() string {
@@ -27,6 +29,12 @@ func reject(format string, args ...any) error {
 	return &RejectError{Reason: fmt.Sprintf(format, args...)}
 }
 
+func malformed(format string, args ...any) error {
+	return &RejectError{Reason: fmt.Sprintf(format, args...), malformed: true}
+}
+
 func errTooDeep() error { return reject("nested deeper than the limit of %d levels", MaxDepth) }
 
-func errTooMany() error { return reject("more than the limit of %d fields and items", MaxValues) }
+func errTooMany() error {
+	return reject("more fields and items than the limit: %d for each byte of the record, and %d in all", valuesPerByte, MaxValues)
+}

@@ -10,9 +10,12 @@ import (
 
 var (
 	byteOrderMark = []byte("\xef\xbb\xbf")
-	strictJSON    = jsontext.AllowDuplicateNames(true)
+	anyNames      = jsontext.AllowDuplicateNames(true)
 	anyUnicode    = jsontext.AllowInvalidUTF8(true)
 )
+
+// notUTF8 spoils a name that was bad Unicode, so that it equals no real name.
+const notUTF8 = 0xff
 
 // jsonScanner reads JSON in place: given a bytes.Buffer, jsontext copies nothing.
 type jsonScanner struct {
@@ -23,9 +26,9 @@ type jsonScanner struct {
 func (s *jsonScanner) start(text []byte, flawed bool) {
 	s.input = *bytes.NewBuffer(text[:len(text):len(text)])
 	if flawed {
-		s.Reset(&s.input, strictJSON, anyUnicode)
+		s.Reset(&s.input, anyNames, anyUnicode)
 	} else {
-		s.Reset(&s.input, strictJSON)
+		s.Reset(&s.input, anyNames)
 	}
 }
 
@@ -40,7 +43,7 @@ func (r *Reader) ParseJSON(text []byte) (Value, error) {
 	v, err := r.scanDocument(text, false)
 	if err != nil {
 		// Bad Unicode spoils only the fields that hold it, which a second pass finds.
-		r.values = r.values[:mark]
+		r.truncate(mark)
 		v, err = r.scanDocument(text, true)
 	}
 	if err == nil {
@@ -48,12 +51,12 @@ func (r *Reader) ParseJSON(text []byte) (Value, error) {
 	}
 	// The library's messages quote the record, so only the position is passed on.
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok && !errors.Is(err, io.ErrUnexpectedEOF) {
-		return v, reject("not valid JSON at byte %d", syntax.ByteOffset)
+		return v, malformed("not valid JSON at byte %d", syntax.ByteOffset)
 	}
 	if _, ok := errors.AsType[*RejectError](err); ok {
 		return v, err
 	}
-	return v, reject("not valid JSON: it ends too soon")
+	return v, malformed("not valid JSON: it ends too soon")
 }
 
 func trimSpace(text []byte) []byte {
@@ -93,7 +96,7 @@ func (r *Reader) scanDocument(text []byte, flawed bool) (Value, error) {
 		r.setJSON(&v, raw, flawed)
 	}
 	if end := r.json.InputOffset(); end < int64(len(text)) {
-		return v, reject("not valid JSON at byte %d: more follows the first value", end)
+		return v, malformed("not valid JSON at byte %d: more follows the first value", end)
 	}
 	return v, nil
 }
@@ -118,7 +121,7 @@ func (r *Reader) expand(v *Value) error {
 				return err
 			}
 		}
-		if len(r.values) == MaxValues {
+		if len(r.values) >= MaxValues {
 			return errTooMany()
 		}
 		r.values = append(r.values, Value{Name: name})
@@ -142,7 +145,7 @@ func (r *Reader) setJSON(v *Value, raw jsontext.Value, suspect bool) {
 		}
 	case '{', '[':
 		v.Kind, v.data, v.lazy = Object, raw, true
-		v.flawed = suspect && !raw.IsValid(strictJSON)
+		v.flawed = suspect && !raw.IsValid(anyNames)
 		if raw[0] == '[' {
 			v.Kind = Array
 		}
@@ -157,14 +160,14 @@ func (r *Reader) setJSON(v *Value, raw jsontext.Value, suspect bool) {
 }
 
 // unquote returns a JSON string's text. Where that is bad Unicode it returns
-// false, and bytes that are not UTF-8 either, so that they equal no real name.
+// false, and text that ends in notUTF8.
 func (r *Reader) unquote(raw []byte, suspect bool) ([]byte, bool) {
 	if !suspect && bytes.IndexByte(raw, '\\') < 0 {
 		return raw[1 : len(raw)-1], true
 	}
 	text, err := jsontext.AppendUnquote(r.text, raw)
 	if err != nil {
-		text = append(text, 0xff)
+		text = append(text, notUTF8)
 	}
 	return r.keep(text), err == nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"oncesink/config"
 )
 
 // Reader decodes one record at a time, in memory that it reuses.
@@ -12,9 +14,18 @@ type Reader struct {
 	arena
 	decoder *Decoder
 	record  *kgo.Record
+	size    int
 	json    jsonScanner
 
 	value, key, keyFields Value
+	lastValue, lastKey    lastSchemas
+}
+
+// lastSchemas spares a run of records with one schema the shared caches and their locks.
+type lastSchemas struct {
+	id         schemaID
+	registered *schema
+	connect    *connectSchema
 }
 
 // NewReader returns a Reader for the decoder's route.
@@ -22,20 +33,29 @@ func (d *Decoder) NewReader() *Reader { return &Reader{decoder: d} }
 
 // Reset turns to a new record, and ends the life of every Value read before.
 func (r *Reader) Reset(record *kgo.Record) {
-	r.reset()
-	r.record = record
+	r.record, r.size = record, len(record.Key)+len(record.Value)
+	for _, header := range record.Headers {
+		r.size += len(header.Key) + len(header.Value)
+	}
+	r.reset(r.size)
 }
 
 // Value decodes the record's value and takes it out of its envelope. The error
-// is ErrSkip, a *RejectError, or a failure to reach the schema registry.
+// is ErrSkip, a *RejectError, or a failure to get a schema from the registry.
 func (r *Reader) Value(ctx context.Context) (*Value, error) {
 	if r.record.Value == nil {
 		return nil, ErrSkip
 	}
 	var err error
-	r.value, err = r.ParseJSON(r.record.Value)
-	if r.decoder.route.Format == "text" {
-		r.value, err = Text(r.record.Value), nil
+	if r.value, err = r.read(ctx, &r.decoder.value, r.record.Value, &r.lastValue); err != nil {
+		return nil, err
+	}
+	switch envelope := r.decoder.envelope; {
+	case envelope != config.EnvelopeNone && r.value.Kind == Null:
+		// Connect writes a tombstone as a null payload.
+		return nil, ErrSkip
+	case envelope == config.EnvelopeDebezium:
+		r.value, err = r.changedRow(&r.value)
 	}
 	return &r.value, err
 }
@@ -43,19 +63,20 @@ func (r *Reader) Value(ctx context.Context) (*Value, error) {
 // Key decodes the record's key for use as a whole. It is text unless key_format
 // or the schema registry's framing says otherwise. A nil key is Null.
 func (r *Reader) Key(ctx context.Context) (*Value, error) {
-	if r.key = (Value{}); r.record.Key != nil {
-		r.key = Text(r.record.Key)
-	}
-	return &r.key, nil
+	return r.readKey(ctx, &r.decoder.key, &r.key)
 }
 
 // KeyFields is Key for paths into the key: what Key takes as text by default, it parses as JSON.
 func (r *Reader) KeyFields(ctx context.Context) (*Value, error) {
+	return r.readKey(ctx, &r.decoder.keyFields, &r.keyFields)
+}
+
+func (r *Reader) readKey(ctx context.Context, p *part, into *Value) (*Value, error) {
 	var err error
-	if r.keyFields = (Value{}); r.record.Key != nil {
-		r.keyFields, err = r.ParseJSON(r.record.Key)
+	if *into = (Value{}); r.record.Key != nil {
+		*into, err = r.read(ctx, p, r.record.Key, &r.lastKey)
 	}
-	return &r.keyFields, err
+	return into, err
 }
 
 // Members returns an object's fields or an array's items, in order, and nil for
@@ -90,4 +111,14 @@ func lastNamed(members []Value, name string) *Value {
 		}
 	}
 	return nil
+}
+
+// member returns a copy of an expanded object's field, or Null.
+func (r *Reader) member(object *Value, name string) Value {
+	if object.Kind == Object && !object.lazy {
+		if field := lastNamed(r.expanded(object), name); field != nil {
+			return *field
+		}
+	}
+	return Value{}
 }

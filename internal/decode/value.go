@@ -55,6 +55,8 @@ type Value struct {
 	lazy bool
 	// flawed marks JSON text that holds invalid UTF-8 or a lone surrogate.
 	flawed bool
+	// unset marks a Protobuf field with presence that its message has not yet given.
+	unset bool
 }
 
 const (
@@ -64,10 +66,15 @@ const (
 
 // Text returns a String, or an Invalid value where text is not UTF-8.
 func Text(text []byte) Value {
-	if !utf8.Valid(text) {
-		return invalid(reasonUnicode)
+	var v Value
+	v.setText(text)
+	return v
+}
+
+func (v *Value) setText(text []byte) {
+	if v.Kind, v.data = String, text; !utf8.Valid(text) {
+		v.set(invalid(reasonUnicode))
 	}
-	return Value{Kind: String, data: text}
 }
 
 // Integer returns an Int.
