@@ -1,13 +1,11 @@
 package dedupe
 
 import (
-	"errors"
 	"os"
 	"strconv"
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
@@ -19,10 +17,7 @@ func TestAnOutageIsLoggedOnceAndEndsByItself(t *testing.T) {
 	type fault func(*testservers.Redis) error
 	restart := func(s *testservers.Redis) error { return s.Restart(t.Context()) }
 	command := func(args ...any) fault {
-		return func(s *testservers.Redis) error {
-			admin := redis.NewClient(&redis.Options{Addr: s.Addr})
-			return errors.Join(admin.Do(t.Context(), args...).Err(), admin.Close())
-		}
+		return func(s *testservers.Redis) error { return s.Client.Do(t.Context(), args...).Err() }
 	}
 	for name, test := range map[string]struct {
 		begin, end fault

@@ -98,15 +98,24 @@ func (c *Cache) awaitLocks(ctx context.Context, locks []string, seen memberSet) 
 			owners = append(owners, locks[i])
 		}
 	}
-	for len(owners) > 0 && pause(ctx, pollInterval) {
-		held, err := within(ctx, c.timeout, func(ctx context.Context) (int64, error) {
-			return c.client.Exists(ctx, owners...).Result()
+	if len(owners) > 0 {
+		deadline, _ := ctx.Deadline()
+		_, err = c.awaitGone(ctx, owners, deadline)
+	}
+	return err
+}
+
+// awaitGone polls keys of one slot, and reports whether they went in time.
+func (c *Cache) awaitGone(ctx context.Context, keys []string, deadline time.Time) (bool, error) {
+	for pause(ctx, pollInterval) && time.Now().Before(deadline) {
+		left, err := within(ctx, c.timeout, func(ctx context.Context) (int64, error) {
+			return c.client.Exists(ctx, keys...).Result()
 		})
-		if err != nil || held == 0 {
-			return err
+		if err != nil || left == 0 {
+			return err == nil, err
 		}
 	}
-	return nil
+	return false, ctx.Err()
 }
 
 // Release gives up the batch's lock without waiting for Redis. It may be

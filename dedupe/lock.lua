@@ -2,7 +2,7 @@
 -- that still hold theirs. A second run returns no younger batch, so waiting
 -- for the answer forms no cycle.
 --
--- KEYS: the lock, the live batches, and the marking turn (none on Cluster)
+-- KEYS: the lock, the live batches, and the marking turn (left out to do without)
 -- Returns false, having done nothing, while another batch has the turn.
 local lock, live, turn = KEYS[1], KEYS[2], KEYS[3]
 local token, lease, turn_lease, members = ARGV[1], ARGV[2], ARGV[3], ARGV[4]

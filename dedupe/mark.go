@@ -16,7 +16,8 @@ const (
 	turnLease = 50 * time.Millisecond
 )
 
-// errNoTurn means that Redis is well, but other batches kept the turn.
+// errNoTurn means that Redis is well, but other batches of this process used
+// up the time.
 var errNoTurn = errors.New("timed out behind other batches")
 
 // Marks is Redis's answer for one batch, and that batch's lock.
@@ -108,7 +109,7 @@ func (m *Marks) calls(ttl time.Duration) []call {
 	return calls
 }
 
-// mark sends the calls until they have all run with the turn, and reads the answer.
+// mark sends the calls until they have all run, and reads the answer.
 func (m *Marks) mark(ctx context.Context, calls []call) error {
 	ctx, cancel := context.WithTimeout(ctx, m.cache.timeout)
 	defer cancel()
@@ -118,8 +119,8 @@ func (m *Marks) mark(ctx context.Context, calls []call) error {
 	case <-ctx.Done():
 		return errNoTurn
 	}
-	chunks := m.packed.chunks
-	for {
+	patience := time.Now().Add(m.cache.timeout / 3)
+	for chunks := m.packed.chunks; ; {
 		replies, err := m.cache.run(ctx, calls)
 		if failed(err) {
 			return err
@@ -143,8 +144,15 @@ func (m *Marks) mark(ctx context.Context, calls []call) error {
 			return nil
 		}
 		calls = slices.Concat(calls[:1], calls[len(calls)-len(chunks):])
-		if !pause(ctx, pollInterval) {
-			return errNoTurn
+		free, err := m.cache.awaitGone(ctx, []string{m.space.turn()}, patience)
+		if err != nil {
+			return err
+		}
+		if !free {
+			// Marks out of order risk less than no marks at all.
+			for i, call := range calls {
+				calls[i].keys = call.keys[:len(call.keys)-1] // the turn is the last key
+			}
 		}
 	}
 }

@@ -1,7 +1,7 @@
 -- Marks one chunk of a batch and says which of its members were marked before.
 --
 -- KEYS: the receipt; each run's current and previous slice; and the marking
---       turn (none on Cluster)
+--       turn (left out to mark without it)
 -- runs: for each run of members, its shard (1 byte) and its length (2 bytes)
 -- Returns two bytes a member, 1 or 0: for each run, whether each member is in
 -- the current slice, then whether each is in the previous one. Returns false,

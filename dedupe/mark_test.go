@@ -181,6 +181,18 @@ func TestNothingIsMarkedOutOfTurn(t *testing.T) {
 	}
 }
 
+func TestABatchThatCannotGetTheTurnIsMarkedWithoutIt(t *testing.T) {
+	cfg := settings(testservers.RedisURL(t))
+	cfg.Timeout = 1500 * time.Millisecond
+	c, _ := open(t, cfg)
+	space, digests := testservers.Name(t), randomDigests(12, 2*chunkSize)
+	mustMark(t, c, space, digests[:10])
+	must(t, c.client.Set(t.Context(), newKeySpace(c.prefix, space).turn(), "another", time.Minute).Err())
+	if n := countSeen(mustMark(t, c, space, digests)); n != 10 {
+		t.Fatalf("%d seen, want 10", n)
+	}
+}
+
 func TestACancelledCallerIsNoOutage(t *testing.T) {
 	c := openShared(t)
 	ctx, cancel := context.WithCancel(t.Context())

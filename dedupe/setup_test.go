@@ -91,14 +91,15 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// awaitMarks waits until the cache gives answers.
-func awaitMarks(t *testing.T, c *Cache) {
+// awaitMarks waits until the cache gives an answer, always for the same keys.
+func awaitMarks(t *testing.T, c *Cache) (m *Marks) {
 	t.Helper()
 	testservers.Eventually(t, "an answer from Redis", func() bool {
-		m := c.Mark(t.Context(), "awaited", randomDigests(0, 1000))
+		m = c.Mark(t.Context(), "awaited", randomDigests(0, 1000))
 		m.Release()
 		return m != nil
 	})
+	return m
 }
 
 // checkLog waits for as many lines as are wanted, each holding its text.
