@@ -28,6 +28,13 @@ const (
 
 const kafkaClusterID = "b25jZXNpbmstdGVzdC1pZA"
 
+// KafkaLogging is the artifact without which Kafka's classes log nothing.
+const KafkaLogging = "org.apache.logging.log4j:log4j-slf4j-impl:2.25.5"
+
+var kafkaArtifacts = []string{
+	"org.apache.kafka:kafka_2.13:" + KafkaVersion, "org.apache.kafka:kafka-tools:" + KafkaVersion, KafkaLogging,
+}
+
 // quickJVM trades peak speed for a quick start and a small heap.
 var quickJVM = []string{"-Xms64m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"}
 
@@ -104,7 +111,7 @@ func startLocalApache(ctx context.Context, options KafkaOptions) (_ *Kafka, err 
 			return nil, err
 		}
 		// Native codecs are unpacked into the temporary folder, and a kill leaves them there.
-		p.argv = slices.Concat(java, options.JVM, []string{"-Djava.io.tmpdir=" + p.Dir, "kafka.Kafka", "server.properties"})
+		p.argv = slices.Concat(java, options.JVM, []string{"-Dlog4j2.level=WARN", "-Djava.io.tmpdir=" + p.Dir, "kafka.Kafka", "server.properties"})
 		p.ready = func(ctx context.Context) error { return brokerReady(ctx, k.Brokers[id]) }
 	}
 
@@ -203,8 +210,8 @@ func kafkaJava(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	classpath, err := Classpath(ctx, "org.apache.kafka:kafka_2.13:"+KafkaVersion, "org.apache.kafka:kafka-tools:"+KafkaVersion)
-	return []string{java, "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true", "-Dlog4j2.level=WARN", "-cp", classpath}, err
+	classpath, err := Classpath(ctx, kafkaArtifacts...)
+	return []string{java, "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true", "-cp", classpath}, err
 }
 
 // Tool returns a command that runs one of Kafka's own tools, such as

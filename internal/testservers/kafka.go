@@ -59,10 +59,15 @@ var quickGroups = map[string]string{
 // StartKafka starts an empty cluster. The context bounds only the start.
 func StartKafka(ctx context.Context, options KafkaOptions) (*Kafka, error) {
 	options.Nodes = max(1, options.Nodes)
-	if options.Apache {
-		return startLocalApache(ctx, options)
+	if !options.Apache {
+		return startFake(options)
 	}
-	return startFake(options)
+	local := options.Local || options.Nodes > 1 ||
+		options.Listeners != nil || options.TLS != nil || options.FormatArgs != nil || options.JVM != nil
+	if !local && dockerAnswers() {
+		return startKafkaContainer(ctx, options)
+	}
+	return startLocalApache(ctx, options)
 }
 
 func startFake(options KafkaOptions) (*Kafka, error) {

@@ -45,6 +45,10 @@ type Postgres struct {
 
 // StartPostgres starts an empty server. The context bounds only the start.
 func StartPostgres(ctx context.Context, options PostgresOptions) (*Postgres, error) {
+	local := options.Local || options.Program != nil || options.HBA != "" || options.TLS != nil
+	if !local && dockerAnswers() {
+		return startPostgresContainer(ctx, options)
+	}
 	return startLocalPostgres(ctx, options, func(s *Postgres) error {
 		return run(s.command(ctx, filepath.Join(s.bin, "initdb"), "--pgdata=data", "--username=postgres",
 			"--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"))

@@ -36,8 +36,11 @@ var (
 	NewestPostgres = Program{Name: "initdb", Conda: "postgresql>=18", Pinned: true}
 	RedisServer    = Program{Name: "redis-server", Apt: "redis-server", Conda: "redis-server", Check: majorAtLeast(7)}
 	ValkeyServer   = Program{Name: "valkey-server", Conda: "valkey-server"}
-	Kcat           = Program{Name: "kcat", Apt: "kcat", Conda: "kcat"}
-	pgBouncer      = Program{Name: "pgbouncer", Apt: "pgbouncer", Conda: "pgbouncer", Dirs: []string{"/usr/sbin"}}
+	Kcat           = Program{Name: "kcat", Apt: "kcat"}
+	DockerCompose  = Program{Name: "docker-compose", Conda: "docker-compose", Dirs: []string{
+		"/usr/libexec/docker/cli-plugins", "/usr/lib/docker/cli-plugins", "/usr/local/lib/docker/cli-plugins",
+	}}
+	pgBouncer = Program{Name: "pgbouncer", Apt: "pgbouncer", Dirs: []string{"/usr/sbin"}}
 )
 
 var firstNumber = regexp.MustCompile(`\d+`)

@@ -48,6 +48,10 @@ type Redis struct {
 
 // StartRedis starts an empty server. The context bounds only the start.
 func StartRedis(ctx context.Context, options RedisOptions) (*Redis, error) {
+	local := options.Local || options.Program != nil || options.Password != "" || options.TLS != nil
+	if !local && dockerAnswers() {
+		return startRedisContainer(ctx, options)
+	}
 	return startLocalRedis(ctx, options, "")
 }
 

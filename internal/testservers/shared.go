@@ -131,9 +131,10 @@ func NewRedis(t testing.TB, options RedisOptions) *Redis {
 	return Own(t, StartRedis, options)
 }
 
-// NewKafka starts a cluster for this test alone.
+// NewKafka starts a local cluster for this test alone.
 func NewKafka(t testing.TB, options KafkaOptions) *Kafka {
 	t.Helper()
+	options.Local = true
 	return Own(t, StartKafka, options)
 }
 
