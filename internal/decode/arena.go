@@ -2,7 +2,7 @@ package decode
 
 import "slices"
 
-// What a Reader keeps between records, so that one huge record does not pin its memory.
+// A Reader keeps more than this only while records use it, so that one huge record does not pin its memory.
 const (
 	keptValues = 1 << 14
 	keptBytes  = 1 << 20
@@ -28,10 +28,10 @@ type arena struct {
 }
 
 func (a *arena) reset(recordBytes int) {
-	if cap(a.values) > keptValues {
+	if cap(a.values) > max(keptValues, 4*len(a.values)) {
 		a.values = nil
 	}
-	if cap(a.text) > keptBytes {
+	if cap(a.text) > max(keptBytes, 4*len(a.text)) {
 		a.text = nil
 	}
 	a.truncate(0)

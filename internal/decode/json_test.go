@@ -61,7 +61,9 @@ func TestJSONPassedOnWholeDoesNotCountAgainstMaxValues(t *testing.T) {
 	expect(t, decodeValue(r, huge), huge)
 	_, err := r.Members(must(r.Field(&r.value, "a")))
 	expect(t, outcome(r, &Value{}, err), "rejected: more fields and items")
-	expect(t, decodeValue(r, "{}"), "{}")
+	for range 2 {
+		expect(t, decodeValue(r, "{}"), "{}")
+	}
 	if cap(r.values) > keptValues {
 		t.Errorf("the reader still holds %d slots", cap(r.values))
 	}

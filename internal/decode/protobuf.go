@@ -170,10 +170,10 @@ func (f *protoField) count(item *protoItem) int {
 }
 
 func (r *Reader) protoAppend(f *protoField, item *protoItem, slot, depth int) error {
-	add := func() *Value {
+	add := func() int {
 		list := &r.values[slot]
 		list.m++
-		return &r.values[list.n+int64(list.m)-1]
+		return int(list.n) + int(list.m) - 1
 	}
 	switch {
 	case f.packs(item):
@@ -195,7 +195,7 @@ func (r *Reader) protoAppend(f *protoField, item *protoItem, slot, depth int) er
 		if f.isMap {
 			v = r.mapEntry(r.expanded(&v))
 		}
-		*add() = v
+		r.values[add()] = v
 	}
 	return nil
 }
@@ -218,10 +218,11 @@ func (r *Reader) protoSet(f *protoField, item *protoItem, first int) error {
 		r.values[first+rival].unset = true
 	}
 	v := &r.values[first+f.slot]
-	switch {
+	wasUnset := v.unset
+	switch v.unset = false; {
 	case f.message == nil:
-		r.protoScalar(v, f, item)
-	case v.unset || len(v.data) == 0:
+		r.protoScalar(first+f.slot, f, item)
+	case wasUnset || len(v.data) == 0:
 		v.data = slices.Clip(item.data)
 	default:
 		before := cap(v.data)
@@ -229,7 +230,6 @@ func (r *Reader) protoSet(f *protoField, item *protoItem, first int) error {
 			return r.spend(cap(v.data) / valueBytes)
 		}
 	}
-	v.unset = false
 	return nil
 }
 
@@ -268,9 +268,9 @@ func (r *Reader) protoNested(f *protoField, data []byte, depth int) (Value, erro
 	return r.protoMessage(f.message, data, depth+1)
 }
 
-// protoScalar overwrites v, and keeps its name.
-func (r *Reader) protoScalar(v *Value, f *protoField, item *protoItem) {
-	bits := item.bits
+// protoScalar overwrites a slot, and keeps its name.
+func (r *Reader) protoScalar(slot int, f *protoField, item *protoItem) {
+	v, bits := &r.values[slot], item.bits
 	v.Kind, v.data = Int, nil
 	switch f.kind {
 	case protoreflect.StringKind:
@@ -305,6 +305,7 @@ func (r *Reader) protoScalar(v *Value, f *protoField, item *protoItem) {
 		v.n = int64(bits)
 	}
 	if f.convert != nil {
-		v.set(f.convert(r, *v))
+		converted := f.convert(r, *v) // may move the arena
+		r.values[slot].set(converted)
 	}
 }

@@ -214,3 +214,10 @@ func TestOccurrencesOfAMessageMergeUnlessARivalCameBetween(t *testing.T) {
 	expect(t, decodeValue(r, a+b), `{"p":{"a":1,"b":2}}`)
 	expect(t, decodeValue(r, a+"\x10\x01"+b), `{"p":{"a":0,"b":2}}`)
 }
+
+func TestAFieldWhoseConversionGrowsTheArenaKeepsItsValue(t *testing.T) {
+	r := protoReader(t, `syntax = "proto3"; import "confluent/meta.proto";
+		message M { string s = 1 [(confluent.field_meta) = {params: [{key: "connect.name", value: "io.debezium.data.Json"}]}]; }`)
+	const document = `{"a":1,"b":2,"c":3}`
+	expect(t, decodeValue(r, string(protowire.AppendString([]byte{0x0a}, document))), `{"s":`+document+`}`)
+}

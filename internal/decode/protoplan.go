@@ -138,7 +138,9 @@ func (plans protoPlans) blank(d protoreflect.FieldDescriptor, f *protoField) Val
 		v.unset = true
 	case f.message == nil:
 		// This Reader is never reset, so text made for a zero value lasts.
-		new(Reader).protoScalar(&v, f, &protoItem{data: []byte{}})
+		r := Reader{arena: arena{values: []Value{v}, budget: baseValues}}
+		r.protoScalar(0, f, &protoItem{data: []byte{}})
+		v = r.values[0]
 	}
 	return v
 }
