@@ -1,0 +1,152 @@
+package sink
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"oncesink/internal/mapping"
+)
+
+// column adds what SQL needs to what the mapping needs.
+type column struct {
+	mapping.Column
+	// declared is the type as the table has it, with its domain and modifier.
+	declared string
+	// base is the type with neither. An explicit cast to varchar(n) truncates;
+	// a cast to base, then assignment, raises the error.
+	base string
+	// arrayOID is the type of an array of base.
+	arrayOID uint32
+	// defaultSQL is the expression that fills the column when it is left out.
+	defaultSQL      string
+	constantDefault bool
+}
+
+// selfFilling reports whether Postgres makes up a new value for each row.
+func (c column) selfFilling() bool { return c.Generated || c.HasDefault && !c.constantDefault }
+
+type attributeRow struct {
+	Name      string
+	Type      uint32
+	Modifier  int32
+	Declared  string
+	NotNull   bool
+	Generated bool
+	Default   string
+	Constant  bool
+}
+
+// A default is constant when its expression calls no function but casts.
+const attributesSQL = `
+select a.attname::text, a.atttypid, a.atttypmod, format_type(a.atttypid, a.atttypmod), a.attnotnull,
+	a.attgenerated <> '' or a.attidentity = 'a',
+	case when a.attidentity <> '' then format('nextval(%L)', pg_get_serial_sequence(a.attrelid::regclass::text, a.attname))
+		else coalesce(pg_get_expr(d.adbin, d.adrelid), pg_get_expr(t.typdefaultbin, 0), '') end,
+	a.attidentity = '' and coalesce(d.adbin::text, t.typdefaultbin::text, '') !~ 'SQLVALUEFUNCTION|:funcformat [03] '
+from pg_attribute a
+join pg_type t on t.oid = a.atttypid
+left join pg_attrdef d on d.adrelid = a.attrelid and d.adnum = a.attnum
+where a.attrelid = $1::oid and a.attnum > 0 and not a.attisdropped order by a.attnum`
+
+func readAttributes(ctx context.Context, tx pgx.Tx, relation uint32) ([]attributeRow, error) {
+	rows, _ := tx.Query(ctx, attributesSQL, relation)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[attributeRow])
+}
+
+// readColumns returns a table's columns, and the relations that define the composite types among them.
+func readColumns(ctx context.Context, tx pgx.Tx, relation uint32) ([]column, []uint32, error) {
+	attributes, err := readAttributes(ctx, tx, relation)
+	if err != nil {
+		return nil, nil, err
+	}
+	types := typeReader{tx: tx, rows: map[uint32]typeRow{}}
+	columns := make([]column, len(attributes))
+	for i, a := range attributes {
+		typ, err := types.read(ctx, a.Type, a.Modifier)
+		if err != nil {
+			return nil, nil, err
+		}
+		base := types.rows[typ.OID]
+		columns[i] = column{
+			Column:   mapping.Column{Name: a.Name, Type: typ, NotNull: a.NotNull, HasDefault: a.Default != "", Generated: a.Generated},
+			declared: a.Declared, base: base.SQL, arrayOID: base.Array,
+			defaultSQL: a.Default, constantDefault: a.Constant,
+		}
+	}
+	return columns, types.composites, nil
+}
+
+type typeRow struct {
+	Name, SQL string
+	Category  string // typtype, or "a" for an array
+	Delimiter string
+	Array     uint32
+	// Inner is a domain's base, an array's element, a range's subtype, a
+	// multirange's range, or a composite's relation.
+	Inner    uint32
+	Modifier int32
+}
+
+const typeSQL = `
+select t.typname::text, format_type(t.oid, -1),
+	case when t.typinput = 'array_in'::regproc then 'a' else t.typtype::text end, t.typdelim::text, t.typarray,
+	case t.typtype when 'd' then t.typbasetype when 'c' then t.typrelid
+		when 'r' then (select rngsubtype from pg_range where rngtypid = t.oid)
+		when 'm' then (select rngtypid from pg_range where rngmultitypid = t.oid)
+		else t.typelem end,
+	t.typtypmod
+from pg_type t where t.oid = $1::oid`
+
+type typeReader struct {
+	tx         pgx.Tx
+	rows       map[uint32]typeRow
+	composites []uint32
+}
+
+func (r *typeReader) read(ctx context.Context, oid uint32, modifier int32) (_ *mapping.Type, err error) {
+	row, known := r.rows[oid]
+	if !known {
+		rows, _ := r.tx.Query(ctx, typeSQL, oid)
+		if row, err = pgx.CollectOneRow(rows, pgx.RowToStructByPos[typeRow]); err != nil {
+			return nil, err
+		}
+		r.rows[oid] = row
+	}
+	typ := &mapping.Type{OID: oid, Name: row.Name, Modifier: modifier, Delimiter: row.Delimiter[0]}
+	switch row.Category {
+	case "d":
+		return r.read(ctx, row.Inner, row.Modifier)
+	case "e":
+		typ.Kind = mapping.Enum
+	case "a":
+		typ.Kind, typ.Modifier = mapping.Array, -1
+		typ.Elem, err = r.read(ctx, row.Inner, modifier)
+	case "r":
+		typ.Kind = mapping.Range
+		typ.Elem, err = r.read(ctx, row.Inner, -1)
+	case "m":
+		typ.Kind = mapping.Multirange
+		typ.Elem, err = r.read(ctx, row.Inner, -1)
+	case "c":
+		typ.Kind = mapping.Composite
+		typ.Attributes, err = r.readComposite(ctx, row.Inner)
+	}
+	return typ, err
+}
+
+func (r *typeReader) readComposite(ctx context.Context, relation uint32) ([]mapping.Attribute, error) {
+	r.composites = append(r.composites, relation)
+	rows, err := readAttributes(ctx, r.tx, relation)
+	if err != nil {
+		return nil, err
+	}
+	attributes := make([]mapping.Attribute, len(rows))
+	for i, a := range rows {
+		attributes[i].Name = a.Name
+		if attributes[i].Type, err = r.read(ctx, a.Type, a.Modifier); err != nil {
+			return nil, err
+		}
+	}
+	return attributes, nil
+}

@@ -1,0 +1,138 @@
+// Package sink is oncesink's side of Postgres: the catalog, the plain and the
+// fast write, key lookups, checkpoints, dead letters and migrations.
+//
+// It keeps no session state and names no prepared statement, so it works
+// through a transaction pooler.
+package sink
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"oncesink/config"
+)
+
+const (
+	connectTimeout = 5 * time.Second
+	// spareConnections serve checkpoints and the catalog while every writer is busy.
+	spareConnections = 2
+)
+
+// DB is a pool of connections to one database.
+type DB struct {
+	pool *pgxpool.Pool
+	cfg  config.Postgres
+	name string
+}
+
+// Open prepares the pool. It does not connect.
+func Open(ctx context.Context, cfg config.Postgres) (*DB, error) {
+	poolCfg, err := pgxpool.ParseConfig(string(cfg.URL))
+	if err != nil {
+		// The error's own text repeats the URL.
+		var parse *pgconn.ParseConfigError
+		if errors.As(err, &parse) {
+			return nil, unsuitable("postgres.url is not a valid connection string, or names a certificate file that cannot be read")
+		}
+		return nil, err
+	}
+	poolCfg.MaxConns = int32(cfg.Writers + spareConnections)
+	conn := poolCfg.ConnConfig
+	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
+	conn.RuntimeParams["client_encoding"] = "UTF8"
+	if conn.RuntimeParams["application_name"] == "" {
+		conn.RuntimeParams["application_name"] = "oncesink"
+	}
+	if conn.ConnectTimeout == 0 {
+		conn.ConnectTimeout = connectTimeout
+	}
+	otherHost := func(f *pgconn.FallbackConfig) bool { return f.Host != conn.Host || f.Port != conn.Port }
+	if conn.ValidateConnect == nil && slices.ContainsFunc(conn.Fallbacks, otherHost) {
+		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
+	pool, err := pgxpool.NewWithConfig(ctx, poolCfg)
+	if err != nil {
+		return nil, err
+	}
+	return &DB{pool: pool, cfg: cfg, name: conn.Database}, nil
+}
+
+// Ping checks that the database answers and accepts the credentials.
+func (db *DB) Ping(ctx context.Context) error { return db.pool.Ping(ctx) }
+
+// Close closes every connection.
+func (db *DB) Close() { db.pool.Close() }
+
+// Every transaction sets its own terms:
+//   - above read committed, a conflict with a concurrent row is an error;
+//   - an acknowledged commit must survive a crash;
+//   - a locked table must not occupy the writers that other routes need;
+//   - a frozen member must not keep its locks;
+//   - compiling a statement costs more than running it on one batch.
+const (
+	beginSQL    = `begin isolation level read committed`
+	settingsSQL = `select
+		case current_setting('synchronous_commit') when 'off' then set_config('synchronous_commit', 'on', true) end,
+		set_config('lock_timeout', '5s', true),
+		set_config('idle_in_transaction_session_timeout', '10s', true),
+		set_config('jit', 'off', true)`
+)
+
+// transact runs first, in the same round trip as BEGIN, then body, and commits.
+func (db *DB) transact(ctx context.Context, first *pgx.Batch, body func(context.Context, *pgx.Conn) error) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
+	defer cancel()
+	pooled, err := db.pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	// The pool discards a connection that is still in a transaction.
+	defer pooled.Release()
+	conn := pooled.Conn()
+	defer func() {
+		switch {
+		case err == nil:
+		case conn.IsClosed() || hasCode(err, codeReadOnly):
+			// The other connections lead to the same lost or demoted server.
+			db.pool.Reset()
+		case conn.PgConn().TxStatus() != 'I':
+			_, _ = conn.Exec(ctx, "rollback")
+		}
+	}()
+
+	var opening pgx.Batch
+	opening.Queue(beginSQL)
+	opening.Queue(settingsSQL)
+	opening.QueuedQueries = append(opening.QueuedQueries, first.QueuedQueries...)
+	if err := conn.SendBatch(ctx, &opening).Close(); err != nil {
+		return err
+	}
+	if err := body(ctx, conn); err != nil {
+		return err
+	}
+	tag, err := conn.Exec(ctx, "commit")
+	if err == nil && tag.String() != "COMMIT" {
+		return pgx.ErrTxCommitRollback
+	}
+	return err
+}
+
+const (
+	exclusiveLockSQL = `select pg_advisory_xact_lock(hashtextextended($1, 0))`
+	sharedLockSQL    = `select pg_advisory_xact_lock_shared(hashtextextended($1, 0))`
+)
+
+// exclusively returns an opening that makes transactions with the same name take turns.
+func exclusively(name string) *pgx.Batch {
+	var batch pgx.Batch
+	batch.Queue(exclusiveLockSQL, "oncesink "+name)
+	return &batch
+}
+
+func quote(name string) string { return pgx.Identifier{name}.Sanitize() }

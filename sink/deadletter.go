@@ -1,0 +1,80 @@
+package sink
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// CodeDecode is the code of a record that was rejected before it reached Postgres.
+const CodeDecode = "decode"
+
+// Rejection is a record that becomes a dead letter.
+type Rejection struct {
+	Record *kgo.Record
+	// Code is a SQLSTATE, or CodeDecode.
+	Code   string
+	Column string
+	// Reason may quote the record, so it is stored and never logged.
+	Reason string
+}
+
+const deadLettersSQL = `
+insert into oncesink.dead_letters (route, table_name, topic, topic_id,
+	kafka_partition, kafka_offset, leader_epoch, kafka_timestamp_ms, key, value, headers, code, column_name, reason)
+select $1, $2, $3, $4::uuid, unnest($5::int[]), unnest($6::bigint[]), unnest($7::int[]), unnest($8::bigint[]),
+	unnest($9::bytea[]), unnest($10::bytea[]), unnest($11::text[])::bytea[], unnest($12::text[]), unnest($13::text[]), unnest($14::text[])
+on conflict (table_name, topic, topic_id, kafka_partition, kafka_offset, leader_epoch)
+do update set route = excluded.route, code = excluded.code, column_name = excluded.column_name, reason = excluded.reason`
+
+// storeDeadLetters keeps each record once, however often it is read.
+func (t *Table) storeDeadLetters(ctx context.Context, conn *pgx.Conn, stream Stream, rejected []Rejection) error {
+	if len(rejected) == 0 {
+		return nil
+	}
+	_, err := conn.Exec(ctx, deadLettersSQL, t.route.Name, t.Name, stream.Topic, stream.uuid(),
+		pluck(rejected, func(r Rejection) int32 { return r.Record.Partition }),
+		pluck(rejected, func(r Rejection) int64 { return r.Record.Offset }),
+		pluck(rejected, func(r Rejection) int32 { return r.Record.LeaderEpoch }),
+		pluck(rejected, func(r Rejection) int64 { return r.Record.Timestamp.UnixMilli() }),
+		pluck(rejected, func(r Rejection) []byte { return r.Record.Key }),
+		pluck(rejected, func(r Rejection) []byte { return r.Record.Value }),
+		pluck(rejected, func(r Rejection) string { return headersLiteral(r.Record.Headers) }),
+		pluck(rejected, func(r Rejection) string { return r.Code }),
+		pluck(rejected, func(r Rejection) string { return r.Column }),
+		pluck(rejected, func(r Rejection) string { return storable(r.Reason) }))
+	if err != nil {
+		// Not wrapped: no error here may pass for the rejection of a row.
+		return fmt.Errorf("store dead letters: %s", err.Error())
+	}
+	return nil
+}
+
+func pluck[T, F any](items []T, field func(T) F) []F {
+	fields := make([]F, len(items))
+	for i, item := range items {
+		fields[i] = field(item)
+	}
+	return fields
+}
+
+// headersLiteral writes headers as a bytea[][] of names and values. Neither need be text.
+func headersLiteral(headers []kgo.RecordHeader) string {
+	element := func(b []byte) string {
+		if b == nil {
+			return "NULL"
+		}
+		return `"\\x` + hex.EncodeToString(b) + `"`
+	}
+	return "{" + strings.Join(pluck(headers, func(h kgo.RecordHeader) string {
+		return "{" + element([]byte(h.Key)) + "," + element(h.Value) + "}"
+	}), ",") + "}"
+}
+
+func storable(text string) string {
+	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
+}

@@ -1,0 +1,90 @@
+package sink
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+var (
+	// ErrTableChanged means that the table is no longer what the rows were
+	// encoded for. Nothing was written: load the table and encode them again.
+	ErrTableChanged = errors.New("the table's definition changed")
+	// ErrCheckpointMoved means that a checkpoint is not where this member left
+	// it: Postgres lost a transaction, or another member has the partition.
+	ErrCheckpointMoved = errors.New("the checkpoint is not where this member left it")
+
+	errLostBet = errors.New("the marks did not match the table")
+)
+
+// UnsuitableError says why a route cannot load its table, and how to fix that.
+type UnsuitableError struct{ Problem string }
+
+func (e *UnsuitableError) Error() string { return e.Problem }
+
+func unsuitable(format string, args ...any) error {
+	return &UnsuitableError{Problem: fmt.Sprintf(format, args...)}
+}
+
+const (
+	codeSequenceExhausted = "2200H"
+	codeNotNullViolation  = "23502"
+	codeUniqueViolation   = "23505"
+	codeCheckViolation    = "23514"
+	codeReadOnly          = "25006"
+	codeDeadlock          = "40P01"
+	codeNoPrivilege       = "42501"
+	codeLimitExceeded     = "54000"
+	codeLockTimeout       = "55P03"
+)
+
+// action is what an error calls for.
+type action int
+
+const (
+	// hold keeps the partition where it is until a person mends the cause.
+	hold action = iota
+	// retry waits for the server.
+	retry
+	// reject blames a row.
+	reject
+	// examine is hold, unless a value raises the error by itself: the input
+	// functions of tsquery, ltree, hstore and others use the classes of broken SQL.
+	examine
+)
+
+func classify(err error) action {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok || len(pgErr.Code) != 5 {
+		return retry
+	}
+	class := pgErr.Code[:2]
+	switch {
+	case slices.Contains([]string{"08", "40", "53", "57", "58"}, class), hasCode(err, codeLockTimeout, codeReadOnly):
+		return retry
+	case hasCode(err, codeSequenceExhausted, codeNoPrivilege),
+		pgErr.Code == codeLimitExceeded && slices.Contains([]string{"GetNewTransactionId", "GetNewMultiXactId"}, pgErr.Routine):
+		return hold
+	case slices.Contains([]string{"22", "23", "44", "P0"}, class), hasCode(err, codeLimitExceeded, "54001"):
+		return reject
+	case slices.Contains([]string{"42", "XX", "0A"}, class):
+		return examine
+	case pgErr.Routine == "exec_stmt_raise" && !strings.HasPrefix(pgErr.Code, "55"):
+		return reject // a trigger's RAISE, with a code of its own
+	}
+	return hold
+}
+
+// Transient reports whether err may pass with no change to the config or the grants.
+func Transient(err error) bool {
+	_, isUnsuitable := errors.AsType[*UnsuitableError](err)
+	return !isUnsuitable && classify(err) == retry
+}
+
+func hasCode(err error, codes ...string) bool {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains(codes, pgErr.Code)
+}

@@ -1,0 +1,173 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"oncesink/internal/mapping"
+)
+
+// isolationChunk is how many rows go into one statement while bad rows are
+// sought. Bisecting a whole batch would write its good rows several times over.
+const isolationChunk = 256
+
+// blamesRow reports whether a write's error may be the fault of one of its rows.
+func (t *Table) blamesRow(err error) bool {
+	takesText := slices.ContainsFunc(t.Plan.Columns, func(c mapping.Planned) bool { return !c.Binary })
+	return classify(err) == reject || classify(err) == examine && takesText
+}
+
+// isolate is the plain write for a batch with bad rows. It goes in offset order
+// and halves whatever Postgres rejects, so the result is that of writing the
+// records one at a time.
+func (t *Table) isolate(b *Batch) writeFunc {
+	return func(ctx context.Context, conn *pgx.Conn) (written, error) {
+		search := isolation{table: t, conn: conn}
+		for chunk := range slices.Chunk(b.Entries, isolationChunk) {
+			if err := search.bisect(ctx, chunk); err != nil {
+				return written{}, err
+			}
+		}
+		return search.written, nil
+	}
+}
+
+type isolation struct {
+	table *Table
+	conn  *pgx.Conn
+	written
+	// saved is set once the savepoint exists. It always stands after the last good row.
+	saved bool
+}
+
+func (s *isolation) bisect(ctx context.Context, entries []Entry) error {
+	err := s.insert(ctx, entries)
+	if err == nil || !s.table.blamesRow(err) {
+		return err
+	}
+	if err := s.rollBack(ctx); err != nil {
+		return err
+	}
+	if len(entries) == 1 {
+		return s.reject(ctx, entries[0], err)
+	}
+	if err := s.bisect(ctx, entries[:len(entries)/2]); err != nil {
+		return err
+	}
+	return s.bisect(ctx, entries[len(entries)/2:])
+}
+
+// insert writes the entries and checks their deferred constraints, which would otherwise fail the commit.
+func (s *isolation) insert(ctx context.Context, entries []Entry) error {
+	if !s.saved {
+		if _, err := s.conn.Exec(ctx, "savepoint good"); err != nil {
+			return err
+		}
+		s.saved = true
+	}
+	var statements pgconn.Batch
+	statements.ExecParams("set constraints all deferred", nil, nil, nil, nil)
+	if err := s.table.queueInsert(ctx, s.conn, &statements, rowsOf(entries), ""); err != nil {
+		return err
+	}
+	for _, sql := range []string{"set constraints all immediate", "release good", "savepoint good"} {
+		statements.ExecParams(sql, nil, nil, nil, nil)
+	}
+	inserted, err := runInsert(ctx, s.conn, &statements)
+	if err == nil {
+		s.inserted += inserted
+	}
+	return err
+}
+
+func (s *isolation) rollBack(ctx context.Context) error {
+	_, err := s.conn.Exec(ctx, "rollback to good")
+	return err
+}
+
+// reject makes a dead letter of a row that Postgres refused, unless its key is already stored.
+func (s *isolation) reject(ctx context.Context, entry Entry, cause error) error {
+	stored, err := s.table.allStored(ctx, s.conn, []mapping.Row{entry.Row})
+	if s.table.blamesRow(err) { // the key itself is the bad value
+		stored, err = false, s.rollBack(ctx)
+	}
+	if stored || err != nil {
+		return err
+	}
+	pgErr, _ := errors.AsType[*pgconn.PgError](cause)
+	column, err := s.blamedColumn(ctx, entry.Row, pgErr)
+	if err != nil {
+		return err
+	}
+	if column == "" && classify(cause) != reject {
+		return cause
+	}
+	reason := pgErr.Message
+	if column != "" {
+		reason = "column " + column + ": " + reason
+	}
+	s.rejected = append(s.rejected, Rejection{Record: entry.Record, Code: pgErr.Code, Column: column, Reason: reason})
+	return nil
+}
+
+// blamedColumn names the columns behind an error, which Postgres mostly leaves unsaid.
+func (s *isolation) blamedColumn(ctx context.Context, row mapping.Row, cause *pgconn.PgError) (string, error) {
+	t := s.table
+	switch constrained := t.constraints[cause.ConstraintName]; {
+	case classify(cause) != reject:
+	case cause.ColumnName != "":
+		return cause.ColumnName, nil
+	case len(constrained) > 0 && cause.DataTypeName == "":
+		return strings.Join(constrained, ", "), nil
+	case cause.Code == codeCheckViolation && cause.Routine == "ExecFindPartition":
+		return strings.Join(t.relation.PartitionKey, ", "), nil
+	case cause.Code == codeLimitExceeded && strings.HasPrefix(cause.Routine, "index_form_tuple"):
+		return t.widestIndexed(row), nil
+	}
+	return s.firstBadValue(ctx, row)
+}
+
+func (t *Table) widestIndexed(row mapping.Row) (name string) {
+	widest := 0
+	for i, cell := range leading(nil, len(t.columns)).cells(row) {
+		for _, columns := range t.constraints {
+			if len(cell) > widest && slices.Contains(columns, t.columns[i].Name) {
+				name, widest = t.columns[i].Name, len(cell)
+			}
+		}
+	}
+	return name
+}
+
+// firstBadValue gives each of the row's values to its column's type, and
+// returns the first column to refuse one.
+func (s *isolation) firstBadValue(ctx context.Context, row mapping.Row) (string, error) {
+	t := s.table
+	var probes pgconn.Batch
+	var names []string
+	for i, cell := range leading(nil, len(t.columns)).cells(row) {
+		if cell.IsDefault() {
+			continue
+		}
+		var text []byte
+		if !cell.IsNull() {
+			text = t.Plan.Columns[i].AppendText([]byte{}, cell.Value())
+		}
+		// Unlike a cast, json_to_record enforces a length instead of cutting to it.
+		probes.ExecParams(fmt.Sprintf("select $1::text::%s is null, v is null from json_to_record(json_build_object('v', $1::text)) as (v %s)",
+			t.columns[i].base, t.columns[i].declared), [][]byte{text}, nil, nil, nil)
+		names = append(names, t.columns[i].Name)
+	}
+	results, err := s.conn.PgConn().ExecBatch(ctx, &probes).ReadAll()
+	if !t.blamesRow(err) {
+		return "", err
+	}
+	results = slices.DeleteFunc(results, func(r *pgconn.Result) bool { return r.Err != nil })
+	return names[len(results)], s.rollBack(ctx)
+}

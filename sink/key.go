@@ -1,0 +1,171 @@
+package sink
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"oncesink/internal/mapping"
+)
+
+// key is the business key, and the unique index that guards it.
+type key struct {
+	columns []string
+	parts   []keyPart
+	// exact keys are equal to Postgres only when their cells are the same bytes.
+	exact bool
+}
+
+// keyPart is one entry of the index, compared as the index compares it.
+type keyPart struct {
+	Expression string `json:"expression"`
+	IsColumn   bool   `json:"is_column"`
+	Collate    string `json:"collate"`
+	Equals     string `json:"equals"`
+	// Bytewise is false under a nondeterministic collation or an unusual operator class.
+	Bytewise bool `json:"bytewise"`
+}
+
+func (p keyPart) sql() string { return "(" + p.Expression + ")" + p.Collate }
+
+func (k key) sql() string {
+	parts := make([]string, len(k.parts))
+	for i, part := range k.parts {
+		parts[i] = part.sql()
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (k key) hasExpression() bool {
+	return slices.ContainsFunc(k.parts, func(p keyPart) bool { return !p.IsColumn })
+}
+
+type uniqueIndex struct {
+	Name string
+	// Flaw says why the index cannot guard a key, if it cannot.
+	Flaw    string
+	Columns []string
+	Parts   []keyPart
+}
+
+// indexColumnsSQL lists the columns that a pg_index row's keys and expressions read.
+const indexColumnsSQL = `(indkey[0:indnkeyatts - 1] || array(select m[1]::int2 from regexp_matches(indexprs::text, ':varattno (\d+)', 'g') m))`
+
+const uniqueIndexesSQL = `
+select indexrelid::regclass::text,
+	case when not indisvalid then 'is invalid' when not indimmediate then 'is deferrable' when indpred is not null then 'is partial' else '' end,
+	array(select attname::text from pg_attribute where attrelid = indrelid and attnum = any(` + indexColumnsSQL + `) order by attnum),
+	(select json_agg(json_build_object(
+			'expression', pg_get_indexdef(indexrelid, k + 1, false),
+			'is_column', indkey[k] <> 0,
+			'collate', case when coll.oid is null then '' else format(' collate %s.%I', coll.collnamespace::regnamespace, coll.collname) end,
+			'equals', format('operator(%s.%s)', op.oprnamespace::regnamespace, op.oprname),
+			'bytewise', coalesce(coll.collisdeterministic, true) and class.opcnamespace = 'pg_catalog'::regnamespace) order by k)
+		from generate_series(0, indnkeyatts - 1) k
+		join pg_opclass class on class.oid = indclass[k]
+		left join pg_amop on amopfamily = opcfamily and amoplefttype = opcintype and amoprighttype = opcintype and amopstrategy = 3
+		left join pg_operator op on op.oid = amopopr
+		left join pg_collation coll on coll.oid = indcollation[k])
+from pg_index where indrelid = $1::oid and indisunique
+order by indexprs is not null, indisprimary desc, indexrelid`
+
+func readKey(ctx context.Context, tx pgx.Tx, rel relation, columns []column, configured []string) (key, error) {
+	rows, _ := tx.Query(ctx, uniqueIndexesSQL, rel.OID)
+	indexes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[uniqueIndex])
+	if err != nil {
+		return key{}, err
+	}
+	names, err := keyColumns(columns, configured)
+	if err == nil && len(configured) == 0 {
+		names, err = defaultKey(rel, columns, indexes)
+	}
+	if err != nil {
+		return key{}, err
+	}
+	index, err := indexOn(rel, names, indexes)
+	if err != nil {
+		return key{}, err
+	}
+	k := key{columns: names, parts: index.Parts}
+	k.exact = !slices.ContainsFunc(k.parts, func(p keyPart) bool { return !p.IsColumn || !p.Bytewise }) &&
+		!slices.ContainsFunc(columns, func(c column) bool { return slices.Contains(names, c.Name) && !equalsBytewise(c.Type) })
+	return k, nil
+}
+
+func equalsBytewise(t *mapping.Type) bool {
+	return t.Kind == mapping.Enum || slices.Contains([]string{
+		"text", "varchar", "int2", "int4", "int8", "uuid", "bool", "bytea", "date", "timestamp", "timestamptz",
+	}, t.Name)
+}
+
+// keyColumns returns the configured columns in table order. A name may be
+// written as it is stored, or as SQL would take it.
+func keyColumns(columns []column, configured []string) ([]string, error) {
+	var positions []int
+	for _, name := range configured {
+		at := slices.IndexFunc(columns, func(c column) bool { return c.Name == name || quote(c.Name) == name })
+		if at < 0 {
+			at = slices.IndexFunc(columns, func(c column) bool { return c.Name == strings.ToLower(name) })
+		}
+		if at < 0 {
+			return nil, unsuitable("key names the column %q, which the table does not have", name)
+		}
+		positions = append(positions, at)
+	}
+	slices.Sort(positions)
+	var names []string
+	for _, at := range slices.Compact(positions) {
+		names = append(names, columns[at].Name)
+	}
+	return names, nil
+}
+
+// defaultKey returns the columns of the one unique index that Postgres does not fill itself.
+func defaultKey(rel relation, columns []column, indexes []uniqueIndex) ([]string, error) {
+	var candidates []string
+	var names []string
+	for _, index := range indexes {
+		filled := slices.ContainsFunc(columns, func(c column) bool { return c.selfFilling() && slices.Contains(index.Columns, c.Name) })
+		if list := "[" + strings.Join(index.Columns, ", ") + "]"; index.Flaw == "" && !filled && !slices.Contains(candidates, list) {
+			candidates, names = append(candidates, list), index.Columns
+		}
+	}
+	switch len(candidates) {
+	case 1:
+		return names, nil
+	case 0:
+		return nil, unsuitable("it has no usable unique index on columns that records fill; set the route's key to the columns that identify a record, "+
+			"and unless they have such an index, run: CREATE UNIQUE INDEX ON %s (<those columns>);", rel.Name)
+	}
+	return nil, unsuitable("it has several unique indexes; set the route's key to %s", strings.Join(candidates, " or "))
+}
+
+func indexOn(rel relation, names []string, indexes []uniqueIndex) (uniqueIndex, error) {
+	var flaws string
+	for _, index := range indexes {
+		if slices.Equal(index.Columns, names) {
+			if index.Flaw == "" {
+				return index, nil
+			}
+			flaws += fmt.Sprintf(" (%s %s)", index.Name, index.Flaw)
+		}
+	}
+	problem := fmt.Sprintf("the key (%s) has no usable unique index%s", strings.Join(names, ", "), flaws)
+	for _, name := range rel.PartitionKey {
+		if !slices.Contains(names, name) {
+			return uniqueIndex{}, unsuitable("%s, and cannot have one without the partition column %s; add that column to the key, or set unique_by: ledger", problem, name)
+		}
+	}
+	return uniqueIndex{}, unsuitable("%s; run: CREATE UNIQUE INDEX ON %s (%s);", problem, rel.Name, quoteList(names))
+}
+
+func quoteList(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = quote(name)
+	}
+	return strings.Join(quoted, ", ")
+}

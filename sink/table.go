@@ -1,0 +1,207 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+
+	"oncesink/config"
+	"oncesink/internal/mapping"
+)
+
+// Table is a route's table as the catalog described it at one moment. Writes
+// fail with ErrTableChanged once that description is out of date.
+type Table struct {
+	// Name is qualified and quoted as SQL needs it.
+	Name string
+	// Plan encodes the rows that this Table takes.
+	Plan *mapping.Plan
+
+	db       *DB
+	route    config.Route
+	relation relation
+	// columns runs parallel to Plan.Columns.
+	columns     []column
+	key         key
+	constraints map[string][]string
+	// watched are the relations whose columns the plan depends on.
+	watched     []uint32
+	fingerprint string
+
+	bets bets
+	// rejecting is set while Postgres keeps rejecting rows.
+	rejecting atomic.Bool
+	// aloneUntil is the Unix time until which writes take turns, after a deadlock.
+	aloneUntil atomic.Int64
+}
+
+// Planner makes the plan for a table's columns.
+type Planner func([]mapping.Column) (*mapping.Plan, error)
+
+// LoadTable reads the route's table from the catalog. It returns an
+// *UnsuitableError where the table cannot keep one durable row per key.
+func (db *DB) LoadTable(ctx context.Context, route config.Route, planner Planner) (*Table, error) {
+	t := &Table{db: db, route: route}
+	// One snapshot serves all the queries, so the fingerprint is that of the description.
+	opts := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
+	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
+	defer cancel()
+	if err := pgx.BeginTxFunc(ctx, db.pool, opts, func(tx pgx.Tx) error { return t.load(ctx, tx, planner) }); err != nil {
+		return nil, fmt.Errorf("table %s: %w", route.Table, err)
+	}
+	return t, nil
+}
+
+func (t *Table) load(ctx context.Context, tx pgx.Tx, planner Planner) (err error) {
+	if _, err := tx.Exec(ctx, settingsSQL); err != nil {
+		return err
+	}
+	if t.relation, err = readRelation(ctx, tx, t.route.Table); err != nil {
+		return err
+	}
+	t.Name = t.relation.Name
+	if err := t.relation.check(); err != nil {
+		return err
+	}
+	columns, composites, err := readColumns(ctx, tx, t.relation.OID)
+	if err != nil {
+		return err
+	}
+	t.watched = append(composites, t.relation.OID)
+	if t.key, err = readKey(ctx, tx, t.relation, columns, t.route.Key); err != nil {
+		return err
+	}
+	if t.constraints, err = readConstraints(ctx, tx, t.relation.OID); err != nil {
+		return err
+	}
+	if err := tx.QueryRow(ctx, fingerprintSQL, t.Name, t.watched).Scan(&t.fingerprint); err != nil {
+		return err
+	}
+
+	described := make([]mapping.Column, len(columns))
+	for i := range columns {
+		columns[i].Key = slices.Contains(t.key.columns, columns[i].Name)
+		described[i] = columns[i].Column
+	}
+	if t.Plan, err = planner(described); err != nil {
+		return unsuitable("%v", err)
+	}
+	for _, planned := range t.Plan.Columns {
+		t.columns = append(t.columns, columns[slices.IndexFunc(columns, func(c column) bool { return c.Name == planned.Name })])
+	}
+	return nil
+}
+
+// Same reports whether two descriptions are of the same table, unchanged.
+func (t *Table) Same(other *Table) bool { return t.fingerprint == other.fingerprint }
+
+// KeySpace names the set of keys that the table holds. Tables that share a
+// Redis stay apart, and a table that is created again starts with no marks.
+func (t *Table) KeySpace() string {
+	return fmt.Sprint(t.db.name, t.Name, t.relation.OID, t.key.columns)
+}
+
+// Copies reports whether batches may take the fast write. COPY refuses
+// row-level security, and a BEFORE trigger may change or drop a row, after which
+// its key says nothing about what is stored.
+func (t *Table) Copies() bool {
+	return t.db.cfg.Write != config.WriteOnConflict && !t.relation.RowSecurity && !t.relation.BeforeTrigger
+}
+
+// relation is what pg_class says about a table and its partitions.
+type relation struct {
+	OID           uint32
+	Name          string
+	IsTable       bool
+	Unlogged      []string
+	RowSecurity   bool
+	BeforeTrigger bool
+	Rules         bool
+	PartitionKey  []string
+}
+
+const relationSQL = `
+with tree as (select relid from pg_partition_tree(to_regclass($1)) union select to_regclass($1))
+select c.oid, format('%I.%I', n.nspname, c.relname), c.relkind in ('r', 'p'),
+	array(select relid::text from tree join pg_class p on p.oid = relid where p.relpersistence <> 'p' and p.relkind = 'r'),
+	row_security_active(c.oid),
+	exists(select from tree join pg_trigger on tgrelid = relid where tgtype & 7 = 7 and tgenabled <> 'D'),
+	exists(select from pg_rewrite where ev_class = c.oid and ev_type in ('2', '3')),
+	array(select attname::text from pg_partitioned_table join pg_attribute on attrelid = partrelid and attnum = any(partattrs)
+		where partrelid = c.oid order by attnum)
+from pg_class c join pg_namespace n on n.oid = c.relnamespace where c.oid = to_regclass($1)`
+
+func readRelation(ctx context.Context, tx pgx.Tx, name string) (relation, error) {
+	rows, _ := tx.Query(ctx, relationSQL, name)
+	rel, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[relation])
+	if errors.Is(err, pgx.ErrNoRows) {
+		return rel, unsuitable(`it does not exist in this database; create it (oncesink init proposes one), or put double quotes around a name that has capitals`)
+	}
+	if classify(err) == examine {
+		return rel, unsuitable("that is not a table's name in SQL syntax: %v", err)
+	}
+	return rel, err
+}
+
+func (r relation) check() error {
+	switch {
+	case !r.IsTable:
+		return unsuitable("it is a view or another kind of relation; name the table beneath it")
+	case len(r.Unlogged) > 0:
+		return unsuitable("a crash would empty the unlogged table %[1]s and keep its checkpoint; run: ALTER TABLE %[1]s SET LOGGED;", r.Unlogged[0])
+	case r.Rules:
+		return unsuitable("Postgres refuses ON CONFLICT on a table with INSERT or UPDATE rules; replace them with triggers")
+	}
+	return nil
+}
+
+// fingerprintSQL changes whenever anything that load reads does. A catalog
+// row's xmin changes with every update to it.
+const fingerprintSQL = `
+select concat(c.oid, c.relpersistence, c.relrowsecurity, c.relhasrules,
+	array(select xmin from pg_attribute where attrelid = any($2::oid[]) and attnum > 0 order by attrelid, attnum),
+	array(select oid from pg_attrdef where adrelid = c.oid order by oid),
+	array(select xmin from pg_index where indrelid = c.oid order by indexrelid),
+	array(select xmin from pg_trigger where tgrelid = c.oid order by oid))
+from pg_class c where c.oid = $1::regclass`
+
+// queueGuard holds off changes to the table until the transaction ends, and
+// checks that none has happened. Without it, the bytes of an integer could be
+// read as those of a column that has since become a float.
+func (t *Table) queueGuard(batch *pgx.Batch) {
+	batch.Queue("lock table only " + t.Name + " in row exclusive mode")
+	batch.Queue(fingerprintSQL, t.Name, t.watched).QueryRow(func(row pgx.Row) error {
+		var fingerprint string
+		if err := row.Scan(&fingerprint); err != nil {
+			return err
+		}
+		if fingerprint != t.fingerprint {
+			return ErrTableChanged
+		}
+		return nil
+	})
+}
+
+// readConstraints returns the columns of each constraint and index, by the name that errors give.
+func readConstraints(ctx context.Context, tx pgx.Tx, oid uint32) (map[string][]string, error) {
+	rows, _ := tx.Query(ctx, `
+		with tree as (select relid from pg_partition_tree($1::oid) union select $1::oid)
+		select name::text, array(select attname::text from pg_attribute where attrelid = relid and attnum = any(numbers) order by attnum)
+		from (
+			select conname, relid, conkey from tree join pg_constraint on conrelid = relid
+			union all
+			select relname, relid, `+indexColumnsSQL+` from tree join pg_index on indrelid = relid join pg_class c on c.oid = indexrelid
+		) named (name, relid, numbers)`, oid)
+	constraints := map[string][]string{}
+	var name string
+	var columns []string
+	_, err := pgx.ForEachRow(rows, []any{&name, &columns}, func() error {
+		constraints[name] = slices.Clone(columns)
+		return nil
+	})
+	return constraints, err
+}

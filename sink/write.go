@@ -1,0 +1,133 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Marks is what Redis believes about a batch's keys. It steers the write and
+// never decides the result.
+type Marks struct {
+	// Seen runs parallel to the batch's distinct keys.
+	Seen []bool
+	// Wait returns once the older batches that own seen keys have ended.
+	Wait func(context.Context)
+	// Release lets younger batches stop waiting for this one.
+	Release func()
+}
+
+// Result says what a committed batch did.
+type Result struct {
+	Inserted, Duplicates int
+	// Rejected are the batch's dead letters, whoever rejected them.
+	Rejected []Rejection
+	// Fast is set when the rows went by COPY, and LostBet when that was tried and rolled back.
+	Fast, LostBet bool
+}
+
+// written is what a way of writing reports: the rows that it added, and those that Postgres refused.
+type written struct {
+	inserted int
+	rejected []Rejection
+}
+
+type writeFunc func(context.Context, *pgx.Conn) (written, error)
+
+// Write stores the batch's rows and dead letters and advances its checkpoints,
+// in one transaction. With nil marks it uses the plain write.
+func (t *Table) Write(ctx context.Context, b *Batch, marks *Marks) (result Result, err error) {
+	suspect := t.rejecting.Load()
+	lostBet := false
+	if marks != nil && t.Copies() && t.bets.trusted() && !suspect {
+		result, err = t.commit(ctx, b, marks, t.fast(b, marks))
+		lostBet = errors.Is(err, errLostBet) || hasCode(err, codeUniqueViolation)
+		switch {
+		case err == nil:
+			t.bets.won()
+			result.Fast = true
+			return result, nil
+		case lostBet:
+			t.bets.lost()
+		case t.blamesRow(err):
+			suspect = true
+		default:
+			return result, err
+		}
+	}
+
+	if !suspect {
+		if marks != nil && t.Copies() {
+			// A key that an older batch is about to store would make the marks look wrong.
+			marks.Wait(ctx)
+		}
+		result, err = t.commit(ctx, b, marks, t.plain(b))
+		if err == nil && marks != nil && !lostBet {
+			t.bets.observe(result.Inserted == CountNew(marks.Seen))
+		}
+	}
+	if suspect || t.blamesRow(err) {
+		result, err = t.commit(ctx, b, marks, t.isolate(b))
+		t.rejecting.Store(len(result.Rejected) > len(b.Rejected))
+	}
+	result.LostBet = lostBet
+	return result, err
+}
+
+// CountNew returns the number of keys that were not seen.
+func CountNew(seen []bool) (n int) {
+	for _, s := range seen {
+		if !s {
+			n++
+		}
+	}
+	return n
+}
+
+// aloneFor is how long a table's writes take turns after a deadlock.
+const aloneFor = 5 * time.Second
+
+// commit runs write in a transaction with the batch's dead letters and checkpoints.
+//
+// Writes in key order cannot deadlock, but those in offset order can. Every
+// write therefore shares a lock on the table, and after a deadlock takes it alone.
+func (t *Table) commit(ctx context.Context, b *Batch, marks *Marks, write writeFunc) (Result, error) {
+	for {
+		var opening pgx.Batch
+		lock := sharedLockSQL
+		alone := time.Now().Unix() < t.aloneUntil.Load()
+		if alone {
+			lock = exclusiveLockSQL
+			if marks != nil {
+				marks.Release() // a younger batch may hold the shared lock while it waits for us
+			}
+		}
+		t.queueGuard(&opening)
+		t.queueAdvance(&opening, b)
+		opening.Queue(lock, "oncesink table "+t.Name)
+
+		var result Result
+		err := t.db.transact(ctx, &opening, func(ctx context.Context, conn *pgx.Conn) error {
+			w, err := write(ctx, conn)
+			if err != nil {
+				return err
+			}
+			result = Result{
+				Inserted:   w.inserted,
+				Duplicates: len(b.Entries) - w.inserted - len(w.rejected),
+				Rejected:   slices.Concat(b.Rejected, w.rejected),
+			}
+			return t.storeDeadLetters(ctx, conn, b.Stream, result.Rejected)
+		})
+		if err == nil {
+			return result, nil
+		}
+		if alone || !hasCode(err, codeDeadlock) {
+			return Result{}, err
+		}
+		t.aloneUntil.Store(time.Now().Add(aloneFor).Unix())
+	}
+}
