@@ -1,0 +1,93 @@
+package consumer
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"go.uber.org/zap"
+
+	"oncesink/sink"
+)
+
+func readLogs(ctx context.Context, client *kgo.Client, topics []string) ([]topicLog, error) {
+	logs := make([]topicLog, len(topics))
+	for i, name := range topics {
+		var err error
+		if logs[i], err = readLog(ctx, client, name); err != nil {
+			return nil, err
+		}
+		if err := logs[i].whole(); err != nil {
+			return nil, err
+		}
+	}
+	return logs, nil
+}
+
+// awaitCaughtUp returns once the whole group has reached the ends of the logs, or ctx has ended.
+func (m *member) awaitCaughtUp(ctx context.Context, logs []topicLog) {
+	const glance, longestPause = 5 * time.Millisecond, 250 * time.Millisecond
+	for pause := glance; len(logs) > 0 && sleep(ctx, pause); {
+		if !m.ownPartitionsReached(logs) {
+			pause = glance
+			continue
+		}
+		pause = min(2*pause, longestPause)
+		commitCtx, cancel := context.WithTimeout(ctx, handOverTimeout)
+		_ = m.commit(commitCtx) // commitProgress tries again
+		cancel()
+		logs = slices.DeleteFunc(logs, func(log topicLog) bool {
+			reached, err := m.groupReached(ctx, log)
+			if err != nil {
+				m.log.Debug("could not tell whether the group has caught up", zap.Error(err))
+			}
+			return reached
+		})
+	}
+}
+
+func (m *member) ownPartitionsReached(logs []topicLog) bool {
+	reached := true
+	for _, t := range m.allTopics() {
+		if at := slices.IndexFunc(logs, func(log topicLog) bool { return log.name == t.name }); at >= 0 {
+			t.each(func(p *partition, state cursorState) {
+				reached = reached && p.cursor != nil && (state.stored.Offset >= logs[at].partitions[p.id].end || t.log.id != logs[at].id)
+			})
+		}
+	}
+	return reached
+}
+
+// groupReached needs the word of both servers: after a restore Kafka's commits
+// are ahead of the rows, and after a reset the checkpoints are ahead of the commits.
+func (m *member) groupReached(ctx context.Context, log topicLog) (bool, error) {
+	group := m.cfg.Kafka.Group
+	commits, err := readCommits(ctx, m.client, group, log.name)
+	if err != nil {
+		return false, err
+	}
+	for _, c := range commits {
+		if c.ours && c.topicID != log.id {
+			// One of the two is an earlier topic of this name, which has no end to reach.
+			if log, err = readLog(ctx, m.client, log.name); err != nil {
+				return false, err
+			}
+			break
+		}
+	}
+	stored, err := m.db.Checkpoints(ctx, sink.Stream{Group: group, Topic: log.name, TopicID: log.id}, currentTables(m.routesOf(log.name)))
+	if err != nil {
+		return false, err
+	}
+	for id, r := range log.partitions {
+		c := commits[id]
+		behind := func(table map[int32]sink.Checkpoint) bool {
+			return table[id].Origin.ID != c.origin.ID || table[id].Offset < r.end
+		}
+		if !c.ours || c.Offset < r.end || slices.ContainsFunc(stored.Tables, behind) {
+			return false, nil
+		}
+	}
+	return true, nil
+}

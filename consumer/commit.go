@@ -1,0 +1,137 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/zap"
+
+	"oncesink/internal/kafka"
+	"oncesink/sink"
+)
+
+// commitEvery spaces commits. The checkpoint, not the commit, decides where reading resumes.
+const commitEvery = 250 * time.Millisecond
+
+// metadataFormat is the metadata of our commits: topic id, origin id, origin
+// offset, and the committed offset again. A tool that moves the offset and
+// copies the metadata thus makes a commit that is not ours.
+const metadataFormat = "oncesink/1 %x %s %d %d"
+
+// commit is a partition's committed offset in Kafka.
+type commit struct {
+	sink.Position
+	// ours is set, with the origin and the topic's id, when oncesink made the commit.
+	ours    bool
+	origin  sink.Origin
+	topicID [16]byte
+}
+
+func formatMetadata(topicID [16]byte, c sink.Checkpoint) string {
+	return fmt.Sprintf(metadataFormat, topicID[:], c.Origin.ID, c.Origin.Offset, c.Offset)
+}
+
+func parseCommit(position sink.Position, metadata string) commit {
+	var id []byte
+	var origin sink.Origin
+	var offset int64
+	_, err := fmt.Sscanf(metadata, metadataFormat, &id, &origin.ID, &origin.Offset, &offset)
+	if err != nil || len(id) != 16 || offset != position.Offset {
+		return commit{Position: position}
+	}
+	return commit{Position: position, ours: true, origin: origin, topicID: [16]byte(id)}
+}
+
+// readCommits returns the group's commits for a topic, by partition.
+func readCommits(ctx context.Context, client *kgo.Client, group, topic string) (map[int32]commit, error) {
+	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
+	defer cancel()
+	fetched, err := kadm.NewClient(client).FetchOffsets(ctx, group)
+	if errors.Is(err, kerr.GroupIDNotFound) {
+		err = nil
+	}
+	commits := map[int32]commit{}
+	for id, o := range fetched[topic] {
+		err = errors.Join(err, o.Err)
+		if o.At >= 0 {
+			commits[id] = parseCommit(sink.Position{Offset: o.At, Epoch: o.LeaderEpoch}, o.Metadata)
+		}
+	}
+	if err != nil {
+		return nil, blame(Kafka, fmt.Errorf("read the group's offsets: %w", kafka.Explain(err)))
+	}
+	return commits, nil
+}
+
+// commitProgress commits whenever Postgres has.
+func (m *member) commitProgress() {
+	for {
+		select {
+		case <-m.ctx.Done():
+			return
+		case <-m.advanced:
+		}
+		ctx, cancel := context.WithTimeout(m.ctx, handOverTimeout)
+		if err := m.commit(ctx); err != nil {
+			m.log.Debug("commit failed", zap.Error(err))
+			m.advanced.send()
+		}
+		cancel()
+		sleep(m.ctx, commitEvery)
+	}
+}
+
+// commit sends Kafka the stored positions that it does not have yet.
+func (m *member) commit(ctx context.Context) error {
+	m.committing.Lock()
+	defer m.committing.Unlock()
+	req := kmsg.NewPtrOffsetCommitRequest()
+	req.Group = m.cfg.Kafka.Group
+	// The generation is read before the partitions are, so the broker refuses the
+	// commit if any of them has since gone to another member.
+	req.MemberID, req.Generation = m.client.GroupMetadata()
+	if id := m.cfg.Kafka.InstanceID; id != "" {
+		req.InstanceID = &id
+	}
+	topics := m.allTopics()
+	sent := make([][]uncommitted, len(topics))
+	for i, t := range topics {
+		for _, u := range t.uncommitted() {
+			if len(sent[i]) == 0 {
+				req.Topics = append(req.Topics, kmsg.OffsetCommitRequestTopic{Topic: t.name, TopicID: u.topicID})
+			}
+			p := kmsg.NewOffsetCommitRequestTopicPartition()
+			p.Partition, p.Offset, p.LeaderEpoch = u.Partition, u.Offset, u.Epoch
+			p.Metadata = new(formatMetadata(u.topicID, u.Checkpoint))
+			last := &req.Topics[len(req.Topics)-1]
+			last.Partitions, sent[i] = append(last.Partitions, p), append(sent[i], u)
+		}
+	}
+	if len(req.Topics) == 0 {
+		return nil
+	}
+	if req.MemberID == "" || req.Generation < 0 {
+		return kerr.UnknownMemberID // the broker would take it for an operator's commit
+	}
+	resp, err := req.RequestWith(ctx, m.client)
+	if err != nil {
+		return kafka.Explain(err)
+	}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				return kafka.Explain(err)
+			}
+		}
+	}
+	for i, t := range topics {
+		t.committed(sent[i])
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+// Package consumer runs the consumer group: it fetches records, takes each batch
+// through decoding, marking and writing, and commits offsets once Postgres has.
+//
+// There is one way to recover. Whatever fails, the partitions that it touched
+// stop, drop what they have buffered, and start again from their checkpoints.
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"go.uber.org/zap"
+
+	"oncesink/config"
+	"oncesink/dedupe"
+	"oncesink/internal/decode"
+	"oncesink/internal/kafka"
+	"oncesink/internal/metrics"
+	"oncesink/sink"
+)
+
+// startPatience is how long New waits for a Postgres that may be starting too.
+const startPatience = 30 * time.Second
+
+// Consumer holds the connections and the routes of one process.
+type Consumer struct {
+	cfg     *config.Config
+	log     *zap.Logger
+	metrics *metrics.Metrics
+	kafka   []kgo.Opt
+	db      *sink.DB
+	cache   *dedupe.Cache
+	routes  []*route
+	holds   holds
+}
+
+// New connects to Postgres and plans every route. It writes nothing.
+func New(ctx context.Context, cfg *config.Config, log *zap.Logger, m *metrics.Metrics) (_ *Consumer, err error) {
+	c := &Consumer{cfg: cfg, log: log, metrics: m, holds: holds{log: log}}
+	if c.kafka, err = kafka.Options(cfg.Kafka, log); err != nil {
+		return nil, err
+	}
+	if c.db, err = sink.Open(ctx, cfg.Postgres); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			c.Close()
+		}
+	}()
+	if c.cache, err = dedupe.Open(cfg.Redis, log); err != nil {
+		return nil, err
+	}
+	registry, err := decode.NewRegistry(cfg.Registry)
+	if err != nil {
+		return nil, err
+	}
+	for _, routeCfg := range cfg.Routes {
+		r, err := newRoute(c, routeCfg, registry)
+		if err != nil {
+			return nil, fmt.Errorf("route %s: %w", routeCfg.Name, err)
+		}
+		c.routes = append(c.routes, r)
+	}
+	return c, c.patiently(ctx, c.loadTables)
+}
+
+func (c *Consumer) loadTables(ctx context.Context) error {
+	if err := c.db.Ping(ctx); err != nil {
+		return fmt.Errorf("postgres: %w", err)
+	}
+	var problems []error
+	for _, r := range c.routes {
+		table, err := r.reload(ctx)
+		if err == nil && len(table.Plan.Missing) > 0 {
+			err = &sink.UnsuitableError{Problem: fmt.Sprintf("table %s: it has no column %s, which the route's columns name",
+				table.Name, strings.Join(table.Plan.Missing, ", "))}
+		}
+		problems = append(problems, err)
+	}
+	return errors.Join(problems...)
+}
+
+// patiently repeats a step of the start for as long as Postgres may yet come.
+func (c *Consumer) patiently(ctx context.Context, step func(context.Context) error) error {
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		err := step(ctx)
+		if err != nil && !sink.Transient(err) {
+			return struct{}{}, backoff.Permanent(err)
+		}
+		c.holds.set("start", Postgres, err)
+		return struct{}{}, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(startPatience))
+	return err
+}
+
+// Run takes part in the group until ctx ends or, with untilCaughtUp, until the
+// group has committed the end offsets that Run saw at its start. Either way it
+// finishes the batches in hand, commits and leaves the group.
+func (c *Consumer) Run(ctx context.Context, untilCaughtUp bool) error {
+	err := c.patiently(ctx, c.db.Migrate)
+	if err == nil {
+		err = c.runMember(ctx, untilCaughtUp)
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// Ready returns nil, or what holds this member's partitions.
+func (c *Consumer) Ready() error { return c.holds.err() }
+
+// Close closes the connections.
+func (c *Consumer) Close() {
+	c.cache.Close()
+	c.db.Close()
+}
+
+func (c *Consumer) routesOf(topic string) []*route {
+	var routes []*route
+	for _, r := range c.routes {
+		if r.cfg.Matches(topic) {
+			routes = append(routes, r)
+		}
+	}
+	return routes
+}

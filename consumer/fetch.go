@@ -1,0 +1,191 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"oncesink/config"
+	"oncesink/internal/kafka"
+)
+
+const (
+	// fetchBytes is the memory that one round of fetches should take once it is decompressed.
+	fetchBytes    = 6 << 20
+	minFetchBytes = 32 << 10
+	fetchWait     = 500 * time.Millisecond
+)
+
+var errTopicRecreated = errors.New("the topic was deleted and created again")
+
+type topicPartition struct {
+	topic     string
+	partition int32
+}
+
+// fetcher reads the cursors' partitions into the queue. Its client is in no
+// group, so partitions start and stop without waiting for a rebalance.
+type fetcher struct {
+	client *kgo.Client
+	queue  *queue
+	sizer  fetchSizer
+
+	mu      sync.Mutex
+	pending []*cursor
+	wake    context.CancelFunc
+
+	// Only run uses these. Between two polls it brings the client in line with
+	// them, so whatever a poll returns belongs to the cursor that is listed here.
+	cursors  map[topicPartition]*cursor
+	topicIDs map[string][16]byte
+}
+
+func newFetcher(opts []kgo.Opt, limits config.Limits, q *queue) (*fetcher, error) {
+	f := &fetcher{queue: q, wake: func() {}, cursors: map[topicPartition]*cursor{}, topicIDs: map[string][16]byte{}}
+	var err error
+	f.client, err = kgo.NewClient(slices.Concat(opts, []kgo.Opt{
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.KeepControlRecords(),
+		// A position outside the log must come back as an error, to be reported.
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+		kgo.FetchMaxWait(fetchWait),
+		kgo.FetchMaxBytes(minFetchBytes),
+		kgo.FetchMaxPartitionBytes(minFetchBytes),
+		kgo.MaxDecompressBatchBytes(int(limits.DecompressedBytes)),
+		kgo.MetadataMinAge(250 * time.Millisecond),
+		kgo.WithHooks(&f.sizer),
+	})...)
+	return f, err
+}
+
+// start begins to fetch for the cursors, in place of any earlier ones of their partitions.
+func (f *fetcher) start(cursors ...*cursor) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.pending = append(f.pending, cursors...)
+	f.wake()
+}
+
+// run fetches until ctx ends or the queue closes.
+func (f *fetcher) run(ctx context.Context) {
+	for f.queue.awaitRoom() && ctx.Err() == nil {
+		pollCtx, cancel := context.WithCancel(ctx)
+		f.mu.Lock()
+		pending := f.pending
+		f.pending, f.wake = nil, cancel
+		f.mu.Unlock()
+
+		f.assign(pending)
+		fetches := f.client.PollFetches(pollCtx)
+		cancel()
+		for _, fetch := range fetches {
+			for _, topic := range fetch.Topics {
+				for _, partition := range topic.Partitions {
+					f.deliver(topic, partition)
+				}
+			}
+		}
+		if size, changed := f.sizer.next(); changed {
+			f.client.UpdateFetchMaxBytes(size, size)
+		}
+	}
+}
+
+// assign takes finished and replaced cursors off the client, and puts the pending ones on.
+func (f *fetcher) assign(pending []*cursor) {
+	remove := map[string][]int32{}
+	drop := func(at topicPartition) {
+		if _, fetching := f.cursors[at]; fetching {
+			remove[at.topic] = append(remove[at.topic], at.partition)
+			delete(f.cursors, at)
+		}
+	}
+	for at, c := range f.cursors {
+		if !f.queue.wants(c) {
+			drop(at)
+		}
+	}
+	add := map[string]map[int32]kgo.Offset{}
+	for _, c := range pending {
+		at := topicPartition{c.stream.Topic, c.start.Partition}
+		if !f.queue.wants(c) {
+			continue
+		}
+		drop(at)
+		if id, known := f.topicIDs[at.topic]; known && id != c.stream.TopicID {
+			f.client.PurgeTopicsFromConsuming(at.topic)
+		}
+		f.cursors[at], f.topicIDs[at.topic] = c, c.stream.TopicID
+		if add[at.topic] == nil {
+			add[at.topic] = map[int32]kgo.Offset{}
+		}
+		add[at.topic][at.partition] = kgo.NewOffset().At(c.start.Offset).WithEpoch(c.start.Epoch)
+	}
+	if len(remove) > 0 {
+		f.client.RemoveConsumePartitions(remove)
+	}
+	if len(add) > 0 {
+		f.client.AddConsumePartitions(add)
+	}
+}
+
+func (f *fetcher) deliver(topic kgo.FetchTopic, p kgo.FetchPartition) {
+	c := f.cursors[topicPartition{topic.Topic, p.Partition}]
+	switch {
+	case c == nil:
+	case topic.TopicID != c.stream.TopicID && topic.TopicID != [16]byte{}:
+		f.queue.stop(c, blame(Kafka, errTopicRecreated))
+	default:
+		f.queue.put(c, p.Records, p.LastStableOffset, explainFetch(p.Err))
+	}
+}
+
+func explainFetch(err error) error {
+	if err == nil {
+		return nil
+	}
+	if large, ok := errors.AsType[*kgo.ErrDecompressTooLarge](err); ok {
+		err = fmt.Errorf("partition %d: the Kafka batch at offset %d is larger than limits.decompressed_batch_bytes; raise that limit: %w",
+			large.Partition, large.Offset, err)
+	}
+	return blame(Kafka, kafka.Explain(err))
+}
+
+// fetchSizer sizes fetches by the memory that their records take. Kafka's own
+// limits count compressed bytes, for each broker apart.
+type fetchSizer struct {
+	mu            sync.Mutex
+	wire, decoded int
+	brokers       map[int32]struct{}
+	size          int32
+}
+
+// OnFetchBatchRead implements kgo.HookFetchBatchRead.
+func (s *fetchSizer) OnFetchBatchRead(broker kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.brokers == nil {
+		s.brokers = map[int32]struct{}{}
+	}
+	s.brokers[broker.NodeID] = struct{}{}
+	s.wire += m.CompressedBytes
+	s.decoded += m.UncompressedBytes + m.NumRecords*recordOverhead
+}
+
+// next shrinks fetches at once, and grows them in steps.
+func (s *fetchSizer) next() (size int32, changed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.decoded == 0 {
+		return 0, false
+	}
+	fitting := int32(float64(fetchBytes) * float64(s.wire) / float64(s.decoded) / float64(len(s.brokers)))
+	s.size = max(min(fitting, 4*max(s.size, minFetchBytes)), minFetchBytes)
+	s.wire, s.decoded = 0, 0
+	return s.size, true
+}

@@ -1,0 +1,137 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"oncesink/config"
+	"oncesink/internal/kafka"
+)
+
+// topicLog is what the brokers say about a topic.
+type topicLog struct {
+	name string
+	id   [16]byte
+	// partitions leaves out those that have no leader now.
+	partitions map[int32]logRange
+	count      int32
+}
+
+// logRange is the part of a partition that can be read.
+type logRange struct {
+	// end is the last stable offset: an open transaction holds it below highWatermark.
+	start, end, highWatermark int64
+}
+
+func readLog(ctx context.Context, client *kgo.Client, name string) (_ topicLog, err error) {
+	defer func() {
+		if err != nil {
+			err = blame(Kafka, fmt.Errorf("topic %s: %w", name, kafka.Explain(err)))
+		}
+	}()
+	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
+	defer cancel()
+	// Asked directly: cached metadata would hide a topic that was created again.
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
+	resp, err := req.RequestWith(ctx, client)
+	if err != nil {
+		return topicLog{}, err
+	}
+	if len(resp.Topics) != 1 {
+		return topicLog{}, kerr.UnknownTopicOrPartition
+	}
+	topic := resp.Topics[0]
+	if err := kerr.ErrorForCode(topic.ErrorCode); err != nil {
+		return topicLog{}, err
+	}
+
+	admin := kadm.NewClient(client)
+	var listed [3]kadm.ListedOffsets
+	for i, list := range []func(context.Context, ...string) (kadm.ListedOffsets, error){
+		admin.ListStartOffsets, admin.ListCommittedOffsets, admin.ListEndOffsets,
+	} {
+		// One broker that is away must not hold the partitions of the others.
+		if listed[i], err = list(ctx, name); len(listed[i]) == 0 && err != nil {
+			return topicLog{}, err
+		}
+	}
+	log := topicLog{name: name, id: topic.TopicID, partitions: map[int32]logRange{}, count: int32(len(topic.Partitions))}
+	for id := range log.count {
+		var offsets []int64
+		for _, l := range listed {
+			if o, ok := l.Lookup(name, id); ok && o.Err == nil && o.Offset >= 0 {
+				offsets = append(offsets, o.Offset)
+			}
+		}
+		if len(offsets) == len(listed) {
+			log.partitions[id] = logRange{offsets[0], offsets[1], offsets[2]}
+		}
+	}
+	return log, nil
+}
+
+// whole fails unless every partition has a leader.
+func (l topicLog) whole() error {
+	if len(l.partitions) < int(l.count) {
+		return blame(Kafka, fmt.Errorf("topic %s: %d partitions have no leader", l.name, int(l.count)-len(l.partitions)))
+	}
+	return nil
+}
+
+// startOffsets returns where a new group begins in each partition.
+func (l topicLog) startOffsets(ctx context.Context, client *kgo.Client, start config.Start) (map[int32]int64, error) {
+	var afterTime kadm.ListedOffsets
+	if !start.Time.IsZero() {
+		var err error
+		if afterTime, err = kadm.NewClient(client).ListOffsetsAfterMilli(ctx, start.Time.UnixMilli(), l.name); err == nil {
+			err = afterTime.Error()
+		}
+		if err != nil {
+			return nil, blame(Kafka, kafka.Explain(err))
+		}
+	}
+	offsets := map[int32]int64{}
+	for id, r := range l.partitions {
+		offsets[id] = r.start
+		if found, ok := afterTime.Lookup(l.name, id); ok {
+			offsets[id] = min(found.Offset, r.end)
+		} else if start.Latest {
+			offsets[id] = r.end
+		}
+	}
+	return offsets, nil
+}
+
+func (c *Consumer) hasPatterns() bool {
+	return slices.ContainsFunc(c.cfg.Routes, func(r config.Route) bool { return r.TopicPattern != nil })
+}
+
+// listTopics returns the routes' topics that exist, and the named ones that do not.
+func (c *Consumer) listTopics(ctx context.Context, client *kgo.Client) (existing, missing []string, err error) {
+	var named, asked []string
+	for _, r := range c.cfg.Routes {
+		if r.TopicPattern == nil && !slices.Contains(named, r.Topic) {
+			named = append(named, r.Topic)
+		}
+	}
+	if !c.hasPatterns() {
+		asked = named
+	}
+	details, err := kadm.NewClient(client).ListTopics(ctx, asked...)
+	if err != nil {
+		return nil, nil, blame(Kafka, kafka.Explain(err))
+	}
+	for _, name := range details.Names() {
+		if details.Has(name) && len(c.routesOf(name)) > 0 {
+			existing = append(existing, name)
+		}
+	}
+	return existing, slices.DeleteFunc(named, func(name string) bool { return slices.Contains(existing, name) }), nil
+}

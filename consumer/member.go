@@ -1,0 +1,264 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"regexp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"go.uber.org/zap"
+
+	"oncesink/config"
+	"oncesink/internal/kafka"
+)
+
+const (
+	// kafkaTimeout bounds one round of questions to the brokers.
+	kafkaTimeout = 10 * time.Second
+	// handOverTimeout is how long a rebalance waits for batches, and then for
+	// their commit. The checkpoint makes both a courtesy to the next owner.
+	handOverTimeout = 2 * time.Second
+)
+
+// member is this process's part in the group. Its client joins and commits, and never fetches.
+type member struct {
+	*Consumer
+	client *kgo.Client
+	// closeClient cuts the client's requests short.
+	closeClient context.CancelFunc
+	pipeline    *pipeline
+	// startTopics are the topics that existed when the member started.
+	startTopics []string
+
+	// ctx ends the goroutines in running.
+	ctx      context.Context
+	running  sync.WaitGroup
+	advanced signal
+
+	mu     sync.Mutex
+	topics map[string]*topic
+	// committing keeps commits in the order of the positions that they carry.
+	committing sync.Mutex
+}
+
+func (c *Consumer) runMember(ctx context.Context, untilCaughtUp bool) error {
+	p, err := c.startPipeline(ctx, c.store)
+	if err != nil {
+		return err
+	}
+	loopCtx, stopLoops := context.WithCancel(ctx)
+	defer stopLoops()
+	m := &member{Consumer: c, pipeline: p, ctx: loopCtx, advanced: newSignal(), topics: map[string]*topic{}}
+	ends, err := m.join(ctx, untilCaughtUp)
+	if err != nil {
+		p.drain()
+		return err
+	}
+	m.running.Go(m.watchGroup)
+	m.running.Go(m.commitProgress)
+	m.running.Go(m.reportProgress)
+
+	if untilCaughtUp {
+		m.awaitCaughtUp(ctx, ends)
+	} else {
+		<-ctx.Done()
+	}
+
+	m.mu.Lock()
+	stopLoops() // under the lock, so that no assignment starts a goroutine after this
+	m.mu.Unlock()
+	p.drain()
+	m.running.Wait()
+	m.leave(context.WithoutCancel(ctx))
+	return nil
+}
+
+// join checks the connection and joins the group. With wantEnds, it first reads the topics' end offsets.
+func (m *member) join(ctx context.Context, wantEnds bool) (ends []topicLog, err error) {
+	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	probe := m.pipeline.client
+	if err := kafka.Ping(ctx, probe); err != nil {
+		return nil, blame(Kafka, err)
+	}
+	var missing []string
+	if m.startTopics, missing, err = m.listTopics(ctx, probe); err != nil {
+		return nil, err
+	}
+	if wantEnds {
+		if ends, err = readLogs(ctx, probe, slices.Concat(m.startTopics, missing)); err != nil {
+			return nil, err
+		}
+	}
+	for _, name := range missing {
+		m.log.Warn("the topic does not exist; waiting for it", zap.String("topic", name))
+	}
+
+	m.mu.Lock() // the callbacks wait here for the client to be in place
+	defer m.mu.Unlock()
+	// The client must outlive the signal, or the last commit would be cancelled.
+	clientCtx, closeClient := context.WithCancel(context.WithoutCancel(ctx))
+	m.closeClient = closeClient
+	if m.client, err = kgo.NewClient(append(m.groupOptions(), kgo.WithContext(clientCtx))...); err != nil {
+		return nil, err
+	}
+	m.log.Info("joining the group", zap.String("group", m.cfg.Kafka.Group), zap.Strings("topics", m.startTopics))
+	return ends, nil
+}
+
+func (m *member) groupOptions() []kgo.Opt {
+	cfg := m.cfg.Kafka
+	opts := slices.Concat(m.kafka, []kgo.Opt{
+		kgo.ConsumerGroup(cfg.Group),
+		kgo.Balancers(kgo.CooperativeStickyBalancer()),
+		kgo.SessionTimeout(cfg.SessionTimeout),
+		kgo.HeartbeatInterval(min(time.Second, cfg.SessionTimeout/3)),
+		kgo.DisableAutoCommit(),
+		// New partitions and topics are found this soon.
+		kgo.MetadataMaxAge(5 * time.Second),
+		kgo.MetadataMinAge(250 * time.Millisecond),
+		kgo.OnPartitionsAssigned(m.assigned),
+		kgo.OnPartitionsRevoked(m.revoked),
+		kgo.OnPartitionsLost(m.lost),
+		kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+			return map[string]map[int32]kgo.Offset{}, nil
+		}),
+	})
+	if cfg.Protocol == config.ProtocolConsumer {
+		opts = append(opts, kgo.ServerSideBalancer())
+	}
+	if cfg.InstanceID != "" {
+		opts = append(opts, kgo.InstanceID(cfg.InstanceID))
+	}
+	patterns := m.hasPatterns()
+	if patterns {
+		opts = append(opts, kgo.ConsumeRegex())
+	}
+	var topics []string
+	for _, r := range m.cfg.Routes {
+		switch {
+		case r.TopicPattern != nil:
+			topics = append(topics, r.TopicPattern.String())
+		case patterns:
+			topics = append(topics, "^"+regexp.QuoteMeta(r.Topic)+"$")
+		default:
+			topics = append(topics, r.Topic)
+		}
+	}
+	return append(opts, kgo.ConsumeTopics(topics...))
+}
+
+// watchGroup reports the group's errors, which the client hands out through polls.
+func (m *member) watchGroup() {
+	for m.ctx.Err() == nil {
+		m.client.PollFetches(m.ctx).EachError(func(topic string, _ int32, err error) {
+			if _, ofGroup := errors.AsType[*kgo.ErrGroupSession](err); ofGroup {
+				m.holds.set("group", Kafka, kafka.Explain(err))
+			} else if m.ctx.Err() == nil {
+				m.log.Warn("Kafka reports an error", zap.String("topic", topic), zap.Error(kafka.Explain(err)))
+			}
+		})
+	}
+}
+
+func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
+	m.holds.set("group", Kafka, nil)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for name, ids := range added {
+		if len(ids) == 0 || m.ctx.Err() != nil {
+			continue
+		}
+		m.log.Info("assigned", zap.String("topic", name), zap.Int32s("partitions", ids))
+		t := m.topics[name]
+		if t == nil {
+			t = newTopic(m, name)
+			m.topics[name] = t
+			m.running.Go(func() { t.run(m.ctx) })
+		}
+		t.add(ids)
+	}
+}
+
+func (m *member) revoked(ctx context.Context, _ *kgo.Client, taken map[string][]int32) {
+	var cursors []*cursor
+	m.eachTopicOf(taken, func(t *topic, ids []int32) { cursors = append(cursors, t.release(ids)...) })
+	if len(cursors) > 0 {
+		waitCtx, cancel := context.WithTimeout(ctx, handOverTimeout)
+		defer cancel()
+		for _, c := range cursors {
+			m.pipeline.awaitBatches(waitCtx, c)
+		}
+		commitCtx, cancel := context.WithTimeout(ctx, handOverTimeout)
+		defer cancel()
+		if err := m.commit(commitCtx); err != nil {
+			m.log.Info("the last commit failed; the next owner starts from the checkpoint", zap.Error(err))
+		}
+	}
+	m.eachTopicOf(taken, func(t *topic, ids []int32) {
+		m.log.Info("revoked", zap.String("topic", t.name), zap.Int32s("partitions", ids))
+		t.remove(ids)
+	})
+}
+
+func (m *member) lost(_ context.Context, _ *kgo.Client, taken map[string][]int32) {
+	m.eachTopicOf(taken, func(t *topic, ids []int32) {
+		m.log.Warn("lost partitions to the group", zap.String("topic", t.name), zap.Int32s("partitions", ids))
+		t.release(ids)
+		t.remove(ids)
+	})
+}
+
+func (m *member) eachTopicOf(partitions map[string][]int32, visit func(*topic, []int32)) {
+	for _, t := range m.allTopics() {
+		if ids := partitions[t.name]; len(ids) > 0 {
+			visit(t, ids)
+		}
+	}
+}
+
+func (m *member) allTopics() []*topic {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.topics))
+}
+
+// leave makes the last commit and leaves the group, without waiting long for brokers that are away.
+func (m *member) leave(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*handOverTimeout)
+	defer cancel()
+	if err := m.commit(ctx); err != nil {
+		m.log.Warn("the last commit failed; the next start reads on from the checkpoint", zap.Error(err))
+	}
+	if err := m.client.LeaveGroupContext(ctx); err != nil {
+		m.log.Warn("could not leave the group; its session will time out", zap.Error(err))
+	}
+	m.closeClient()
+	m.client.Close()
+	m.log.Info("stopped", m.totals().fields()...)
+}
+
+// signal wakes one goroutine. Calls that come while it is busy count as one.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// sleep waits for d, and reports whether ctx is still alive.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,257 @@
+package consumer
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"oncesink/config"
+	"oncesink/sink"
+)
+
+// queueBytes bounds the records that are fetched and in no batch yet.
+const queueBytes = 16 << 20
+
+// queue holds fetched records by partition, and cuts them into batches that can
+// be written side by side.
+type queue struct {
+	limits config.Batch
+
+	mu sync.Mutex
+	// work wakes writers, and room the fetcher.
+	work, room sync.Cond
+	// ready lists the cursors with waiting records, longest waiting first.
+	ready  []*cursor
+	bytes  int
+	linger *time.Timer
+	closed bool
+}
+
+func newQueue(limits config.Batch) *queue {
+	q := &queue{limits: limits}
+	q.work.L, q.room.L = &q.mu, &q.mu
+	q.linger = time.AfterFunc(time.Hour, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.work.Signal()
+	})
+	return q
+}
+
+// close makes take and awaitRoom return from now on.
+func (q *queue) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	q.linger.Stop()
+	q.work.Broadcast()
+	q.room.Broadcast()
+}
+
+func (q *queue) state(c *cursor) cursorState {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	state := c.cursorState
+	state.unread = len(c.waiting) > 0
+	return state
+}
+
+func (q *queue) awaitRoom() (open bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.bytes >= queueBytes && !q.closed {
+		q.room.Wait()
+	}
+	return !q.closed
+}
+
+// wants reports whether the cursor has a use for more records.
+func (q *queue) wants(c *cursor) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return !c.stopped && !c.ended
+}
+
+// put adds a partition's next records. At the cursor's end, or with an error
+// from the fetch, the cursor stops once what came before is stored.
+func (q *queue) put(c *cursor, records []*kgo.Record, logEnd int64, err error) {
+	atEnd := len(records) > 0 && records[len(records)-1].Offset+1 >= c.end
+	if atEnd {
+		records, err = slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Offset >= c.end }), nil
+	}
+	size := 0
+	for _, r := range records {
+		size += payloadSize(r)
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if c.stopped || c.ended {
+		return
+	}
+	c.logEnd = max(c.logEnd, logEnd)
+	if len(records) > 0 {
+		if len(c.waiting) == 0 {
+			c.waitingSince = time.Now()
+			q.ready = append(q.ready, c)
+			if c.unfinished == 0 {
+				c.reached = records[0].Timestamp
+			}
+		}
+		c.waiting = append(c.waiting, records...)
+		c.waitingBytes += size
+		q.bytes += size + len(records)*recordOverhead
+		q.work.Signal()
+	}
+	c.ended, c.endedBy = atEnd || err != nil, err
+	q.stopIfDrained(c)
+}
+
+func (q *queue) stopIfDrained(c *cursor) {
+	if c.ended && c.unfinished == 0 && len(c.waiting) == 0 {
+		q.stopLocked(c, c.endedBy)
+	}
+}
+
+// stop ends a cursor and drops its waiting records. Its unfinished batches go on.
+func (q *queue) stop(c *cursor, cause error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.stopLocked(c, cause)
+}
+
+func (q *queue) stopLocked(c *cursor, cause error) {
+	if c.stopped {
+		return
+	}
+	c.stopped, c.cause = true, cause
+	q.consume(c, len(c.waiting), c.waitingBytes)
+	c.notify(true)
+}
+
+// consume removes a cursor's first n waiting records, of the given payload.
+func (q *queue) consume(c *cursor, n, size int) {
+	c.waiting = slices.Delete(c.waiting, 0, n)
+	c.waitingBytes -= size
+	q.bytes -= size + n*recordOverhead
+	if len(c.waiting) == 0 {
+		c.waiting = nil
+		q.ready = slices.DeleteFunc(q.ready, func(other *cursor) bool { return other == c })
+	}
+	q.room.Signal()
+}
+
+// awaitBatches waits for a stopped cursor's unfinished batches.
+func (q *queue) awaitBatches(ctx context.Context, c *cursor) {
+	q.mu.Lock()
+	last := c.last
+	q.mu.Unlock()
+	if last != nil {
+		select {
+		case <-last.done:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// take waits for a batch. It returns nil once the queue is closed.
+func (q *queue) take() *batch {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for !q.closed {
+		if cursors := q.pick(); cursors != nil {
+			q.work.Signal() // there may be more
+			return q.cut(cursors)
+		}
+		q.work.Wait()
+	}
+	return nil
+}
+
+// pick chooses the partitions of the next batch. Those with no batch under way
+// come first. Failing that, a well-filled batch may follow one that is being
+// written, and be decoded meanwhile.
+func (q *queue) pick() []*cursor {
+	for unfinished := range 2 {
+		at := slices.IndexFunc(q.ready, func(c *cursor) bool { return c.unfinished == unfinished })
+		if at < 0 {
+			continue
+		}
+		first := q.ready[at]
+		var cursors []*cursor
+		records, size := 0, 0
+		for _, c := range q.ready[at:] {
+			// With one previous batch for all its partitions, a batch waits for nothing else.
+			if c.unfinished == unfinished && c.last == first.last && c.stream == first.stream {
+				cursors = append(cursors, c)
+				records, size = records+len(c.waiting), size+c.waitingBytes
+			}
+		}
+		if 2*records >= q.limits.MaxRecords || 2*size >= int(q.limits.MaxBytes) || q.bytes >= queueBytes {
+			return cursors
+		}
+		if unfinished == 0 {
+			wait := q.limits.Linger - time.Since(first.waitingSince)
+			if wait <= 0 {
+				return cursors
+			}
+			q.linger.Reset(wait)
+		}
+	}
+	return nil
+}
+
+// cut takes waiting records from the cursors until the batch is full.
+func (q *queue) cut(cursors []*cursor) *batch {
+	b := &batch{stream: cursors[0].stream, previous: cursors[0].last, marked: make(chan struct{}), done: make(chan struct{})}
+	records, bytes := q.limits.MaxRecords, int(q.limits.MaxBytes)
+	for _, c := range cursors {
+		n, size := 0, 0
+		b.records = slices.Grow(b.records, min(len(c.waiting), records))
+		for ; n < len(c.waiting) && n < records && size < bytes; n++ {
+			size += payloadSize(c.waiting[n])
+			// A control record only moves the position.
+			if !c.waiting[n].Attrs.IsControl() {
+				b.records = append(b.records, c.waiting[n])
+			}
+		}
+		if n == 0 {
+			break
+		}
+		records, bytes = records-n, bytes-size
+		final := c.waiting[n-1]
+		to := sink.Position{Offset: final.Offset + 1, Epoch: final.LeaderEpoch}
+		b.cursors = append(b.cursors, c)
+		b.advances = append(b.advances, sink.Advance{From: c.checkpointAt(c.taken), To: to})
+		b.reached = append(b.reached, final.Timestamp)
+		c.taken, c.last = to, b
+		c.unfinished++
+		q.consume(c, n, size)
+	}
+	return b
+}
+
+// finish ends a batch. A failure stops all of its cursors.
+func (q *queue) finish(b *batch, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for i, c := range b.cursors {
+		c.unfinished--
+		if c.last == b {
+			c.last = nil
+		}
+		if err != nil {
+			q.stopLocked(c, err)
+			continue
+		}
+		c.stored, c.reached = b.advances[i].To, b.reached[i]
+		c.notify(false)
+		q.stopIfDrained(c)
+	}
+	b.doneMarking()
+	b.err, b.previous, b.records = err, nil, nil
+	close(b.done)
+	q.work.Signal()
+}

@@ -1,0 +1,135 @@
+package consumer
+
+import (
+	"crypto/rand"
+	"math"
+
+	"oncesink/sink"
+)
+
+// noEpoch goes with a position that no record's epoch vouches for.
+const noEpoch = -1
+
+// facts is everything that decides where a topic's partitions resume.
+type facts struct {
+	log     topicLog
+	commits map[int32]commit
+	stored  sink.Checkpoints
+	// start is where a new group begins in each partition.
+	start map[int32]int64
+}
+
+// resolution is where a partition resumes, and what was found on the way.
+type resolution struct {
+	sink.Checkpoint
+	// reset is set when the commit was an operator's or an earlier consumer's.
+	reset bool
+	// lostByPostgres is the committed offset, when the checkpoint is behind it.
+	lostByPostgres int64
+	// lostByKafka is the position that the log no longer reaches, or has other records at.
+	lostByKafka int64
+	// removed is the position that retention has overtaken, or -1.
+	removed int64
+}
+
+// notTruncated stands for a log that has not diverged from what was read.
+const notTruncated = math.MaxInt64
+
+// resolve follows the table in docs/checkpoints.md, and then fits the position
+// into the log. truncatedAt is where the log was found to have diverged.
+func (f facts) resolve(partition int32, truncatedAt int64) resolution {
+	r := resolution{removed: -1}
+	c, committed := f.commit(partition)
+	switch checkpoint, found := f.anyCheckpoint(partition); {
+	case committed && !c.ours:
+		r.Checkpoint, r.reset = newOrigin(partition, c.Offset), true
+	case committed:
+		r.Checkpoint = f.lowest(partition, c.origin)
+		if r.Offset < c.Offset {
+			r.lostByPostgres = c.Offset
+		}
+	case found:
+		r.Checkpoint = f.lowest(partition, checkpoint.Origin)
+	case f.newGroup():
+		r.Checkpoint = newOrigin(partition, f.start[partition])
+	default: // an added partition, or a topic that was created again
+		r.Checkpoint = newOrigin(partition, f.log.partitions[partition].start)
+	}
+
+	log := f.log.partitions[partition]
+	// With an epoch, the fetch finds where the log diverged. Without, any record may be new.
+	if r.Epoch == noEpoch && r.Offset > log.highWatermark {
+		truncatedAt = log.start
+	}
+	if truncatedAt < r.Offset {
+		r.lostByKafka, r.Position = r.Offset, sink.Position{Offset: truncatedAt, Epoch: noEpoch}
+		r.Origin.Offset = min(r.Origin.Offset, truncatedAt)
+	}
+	if r.Offset < log.start {
+		r.removed, r.Position = r.Offset, sink.Position{Offset: log.start, Epoch: noEpoch}
+	}
+	return r
+}
+
+// commit returns a partition's commit, unless it was made on an earlier topic of this name.
+func (f facts) commit(partition int32) (commit, bool) {
+	c, ok := f.commits[partition]
+	return c, ok && (!c.ours || c.topicID == f.log.id)
+}
+
+func (f facts) anyCheckpoint(partition int32) (sink.Checkpoint, bool) {
+	for _, table := range f.stored.Tables {
+		if checkpoint, ok := table[partition]; ok {
+			return checkpoint, true
+		}
+	}
+	return sink.Checkpoint{}, false
+}
+
+// lowest returns the position from which none of the topic's tables misses a record.
+func (f facts) lowest(partition int32, origin sink.Origin) sink.Checkpoint {
+	lowest := sink.Position{Offset: math.MaxInt64}
+	for _, table := range f.stored.Tables {
+		checkpoint, ok := table[partition]
+		if !ok || checkpoint.Origin.ID != origin.ID && origin.Offset <= checkpoint.Offset {
+			checkpoint.Position = sink.Position{Offset: origin.Offset, Epoch: noEpoch}
+		}
+		if checkpoint.Offset < lowest.Offset {
+			lowest = checkpoint.Position
+		}
+	}
+	return sink.Checkpoint{Partition: partition, Origin: origin, Position: lowest}
+}
+
+// newGroup reports whether oncesink has never read a topic of this name for the group.
+func (f facts) newGroup() bool {
+	for _, c := range f.commits {
+		if c.ours {
+			return false
+		}
+	}
+	return !f.stored.Known
+}
+
+// othersOrigins returns, for a new group, the checkpoints of the partitions that
+// other members own. Saved at once, they tell those from partitions added later.
+func (f facts) othersOrigins(owned func(int32) bool) []sink.Checkpoint {
+	if !f.newGroup() {
+		return nil
+	}
+	var checkpoints []sink.Checkpoint
+	for partition := range f.log.partitions {
+		if _, committed := f.commits[partition]; !committed && !owned(partition) {
+			checkpoints = append(checkpoints, newOrigin(partition, f.start[partition]))
+		}
+	}
+	return checkpoints
+}
+
+func newOrigin(partition int32, offset int64) sink.Checkpoint {
+	return sink.Checkpoint{
+		Partition: partition,
+		Origin:    sink.Origin{ID: rand.Text()[:12], Offset: offset},
+		Position:  sink.Position{Offset: offset, Epoch: noEpoch},
+	}
+}
