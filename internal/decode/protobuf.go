@@ -92,7 +92,8 @@ func (r *Reader) protoMessage(m *protoMessage, data []byte, depth int) (Value, e
 		}
 	}
 	var item protoItem
-	for ok := true; len(data) > 0; {
+	for len(data) > 0 {
+		var ok bool
 		if data, ok = item.next(data); !ok {
 			return Value{}, errNotProtobuf()
 		}
@@ -125,7 +126,8 @@ func (r *Reader) protoMessage(m *protoMessage, data []byte, depth int) (Value, e
 // reserveLists counts each repeated field's items, which may be scattered, so that they can be put side by side.
 func (r *Reader) reserveLists(m *protoMessage, data []byte, first int) error {
 	var item protoItem
-	for ok := true; len(data) > 0; {
+	for len(data) > 0 {
+		var ok bool
 		if data, ok = item.next(data); !ok {
 			return errNotProtobuf()
 		}
@@ -178,7 +180,8 @@ func (r *Reader) protoAppend(f *protoField, item *protoItem, slot, depth int) er
 	switch {
 	case f.packs(item):
 		packed := protoItem{wire: f.wire}
-		for data, ok := item.data, true; len(data) > 0; {
+		for data := item.data; len(data) > 0; {
+			var ok bool
 			if data, ok = packed.nextValue(data); !ok {
 				return errNotProtobuf()
 			}

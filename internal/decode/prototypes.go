@@ -69,7 +69,8 @@ func confluentParameters(d protoreflect.FieldDescriptor) map[string]string {
 func occurrences(message []byte, number protowire.Number) [][]byte {
 	var found [][]byte
 	var item protoItem
-	for ok := true; len(message) > 0; {
+	for len(message) > 0 {
+		var ok bool
 		if message, ok = item.next(message); ok && item.number == number && item.wire == protowire.BytesType {
 			found = append(found, item.data)
 		}

@@ -85,13 +85,6 @@ func Instant(t time.Time) Value {
 	return Value{Kind: Timestamp, n: t.Unix(), m: int32(t.Nanosecond())}
 }
 
-func boolean(b bool) Value {
-	if b {
-		return Value{Kind: Bool, n: 1}
-	}
-	return Value{Kind: Bool}
-}
-
 func float(kind Kind, f float64) Value { return Value{Kind: kind, n: int64(math.Float64bits(f))} }
 
 func invalid(reason string) Value { return Value{Kind: Invalid, data: []byte(reason)} }
