@@ -172,8 +172,10 @@ from pg_class c where c.oid = $1::regclass`
 // queueGuard holds off changes to the table until the transaction ends, and
 // checks that none has happened. Without it, the bytes of an integer could be
 // read as those of a column that has since become a float.
-func (t *Table) queueGuard(batch *pgx.Batch) {
-	batch.Queue("lock table only " + t.Name + " in row exclusive mode")
+func (t *Table) queueGuard(batch *pgx.Batch) { t.queueGuardIn(batch, "row exclusive") }
+
+func (t *Table) queueGuardIn(batch *pgx.Batch, mode string) {
+	batch.Queue("lock table only " + t.Name + " in " + mode + " mode")
 	batch.Queue(fingerprintSQL, t.Name, t.watched).QueryRow(func(row pgx.Row) error {
 		var fingerprint string
 		if err := row.Scan(&fingerprint); err != nil {

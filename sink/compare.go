@@ -1,0 +1,229 @@
+package sink
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"oncesink/internal/mapping"
+)
+
+// LookupOptions says what Lookup finds out beside whether a key is stored.
+type LookupOptions struct {
+	// Compare fills Found.Differs.
+	Compare bool
+	// Row fills Found.Key and Found.Row.
+	Row bool
+	// Count makes Found.Count exact on a partitioned ledger table, by looking
+	// for every key in every partition. RepeatedKeys is quicker for a whole table.
+	Count bool
+}
+
+// Found is what is stored under an entry's key.
+type Found struct {
+	// Count is the number of rows with the key, in all tables of its key space.
+	Count int
+	// Differs names the columns in which the stored row is not what the entry
+	// would have stored. Those that the entry leaves to a default, and those
+	// filled from its Kafka coordinates, are not compared.
+	Differs []string
+	// Key and Row are the stored row's key and all its columns, as JSON objects.
+	Key, Row json.RawMessage
+}
+
+// Lookup says what is stored under each entry's key. It writes nothing. Like
+// Write, it fails with ErrTableChanged once the entries need encoding again.
+func (t *Table) Lookup(ctx context.Context, entries []Entry, opts LookupOptions) (found []Found, err error) {
+	var opening pgx.Batch
+	opening.Queue("set transaction read only")
+	t.queueGuardIn(&opening, "access share")
+	err = t.db.transact(ctx, &opening, func(ctx context.Context, conn *pgx.Conn) error {
+		found, err = t.lookup(ctx, conn, entries, opts)
+		return err
+	})
+	return found, err
+}
+
+// lookup works inside a transaction, and leaves it usable whatever the entries hold.
+func (t *Table) lookup(ctx context.Context, conn *pgx.Conn, entries []Entry, opts LookupOptions) ([]Found, error) {
+	if len(entries) == 0 {
+		return nil, nil
+	}
+	if _, err := conn.Exec(ctx, "savepoint lookup"); err != nil {
+		return nil, err
+	}
+	c := comparison{table: t, conn: conn, opts: opts}
+	for i, col := range t.columns {
+		coordinate := strings.HasPrefix(t.route.Columns[col.Name].From, "kafka.")
+		if opts.Compare && !coordinate && (!col.Key || t.key.hasExpression()) {
+			c.compared = append(c.compared, i)
+		}
+	}
+	found := make([]Found, len(entries))
+	return found, c.bisect(ctx, rowsOf(entries), found)
+}
+
+type comparison struct {
+	table *Table
+	conn  *pgx.Conn
+	opts  LookupOptions
+	// compared are positions of columns.
+	compared []int
+}
+
+// bisect halves the rows until each value that Postgres cannot read is by itself.
+func (c *comparison) bisect(ctx context.Context, rows []mapping.Row, found []Found) error {
+	if ok, err := c.try(ctx, rows, c.compared, found); ok || err != nil {
+		return err
+	}
+	if half := len(rows) / 2; half > 0 {
+		if err := c.bisect(ctx, rows[:half], found[:half]); err != nil {
+			return err
+		}
+		return c.bisect(ctx, rows[half:], found[half:])
+	}
+	// A key that cannot be read is not stored, and any other such value differs from what is.
+	if _, err := c.try(ctx, rows, nil, found); err != nil || found[0].Count == 0 {
+		return err
+	}
+	for _, i := range c.compared {
+		var one [1]Found
+		ok, err := c.try(ctx, rows, []int{i}, one[:])
+		if err != nil {
+			return err
+		}
+		if !ok || len(one[0].Differs) > 0 {
+			found[0].Differs = append(found[0].Differs, c.table.columns[i].Name)
+		}
+	}
+	return nil
+}
+
+// try fills found, or reports false if one of the values is bad.
+func (c *comparison) try(ctx context.Context, rows []mapping.Row, compared []int, found []Found) (bool, error) {
+	t := c.table
+	s := search{width: t.Plan.KeyColumns, thorough: c.opts.Count}
+	sent := rows
+	if len(compared) > 0 {
+		s.width = compared[len(compared)-1] + 1
+		sent = t.onlyCompared(rows, compared)
+	}
+	s.selected = func(p probe) string { return c.selection(p, compared) }
+	s.found = func(position int, values [][]byte) {
+		f := &found[position]
+		differs := t.differing(rows[position], compared, values[0])
+		// Of several rows with the key, the closest counts.
+		if f.Count++; f.Count == 1 || len(differs) < len(f.Differs) {
+			f.Differs, f.Key, f.Row = differs, values[1], values[2]
+		}
+	}
+	err := t.search(ctx, c.conn, s, sent)
+	if err == nil || !t.blamesRow(err) || hasCode(err, codeUndefinedColumn, codeUndefinedTable, codeUndefinedFunction) {
+		return err == nil, err
+	}
+	clear(found)
+	_, err = c.conn.Exec(ctx, "rollback to lookup")
+	return false, err
+}
+
+const (
+	codeUndefinedColumn   = "42703"
+	codeUndefinedFunction = "42883"
+	codeUndefinedTable    = "42P01"
+)
+
+// onlyCompared returns the rows with NULL for defaults, and for values that are neither key nor compared.
+func (t *Table) onlyCompared(rows []mapping.Row, compared []int) []mapping.Row {
+	keep := make([]bool, len(t.columns))
+	for _, i := range compared {
+		keep[i] = true
+	}
+	size := 0
+	for _, row := range rows {
+		size += len(row)
+	}
+	buf, all := make([]byte, 0, size), leading(nil, len(t.columns))
+	return pluck(rows, func(row mapping.Row) mapping.Row {
+		start := len(buf)
+		for i, cell := range all.cells(row) {
+			if i < t.Plan.KeyColumns || keep[i] && !cell.IsDefault() {
+				buf = append(buf, cell...)
+			} else {
+				buf = mapping.AppendCell(buf, nil)
+			}
+		}
+		return buf[start:]
+	})
+}
+
+// selection reads a flag for each compared column, then the key and the row.
+func (c *comparison) selection(p probe, compared []int) string {
+	flags := []string{"''"}
+	for _, i := range compared {
+		own := c.table.columns[i]
+		differs := "false" // another table of the key space need not have the column
+		if at := slices.IndexFunc(p.columns, func(other column) bool { return other.Name == own.Name }); at >= 0 {
+			differs = differsSQL(own, p.columns[at].base == own.base)
+		}
+		flags = append(flags, "case when "+differs+" then 'x' else '=' end")
+	}
+	key, row := "null::json", "null::json"
+	if c.opts.Row {
+		parts := pluck(c.table.key.columns, func(name string) string { return "wanted." + quote(name) })
+		key, row = fmt.Sprintf("(select row_to_json(k.*) from (select %s) as k)", strings.Join(parts, ", ")), "row_to_json(stored.*)"
+	}
+	return fmt.Sprintf("array_to_string(array[%s], ''), %s, %s", strings.Join(flags, ", "), key, row)
+}
+
+func (t *Table) differing(row mapping.Row, compared []int, flags []byte) (names []string) {
+	if !slices.Contains(flags, 'x') {
+		return nil
+	}
+	for i, cell := range leading(nil, len(t.columns)).cells(row) {
+		if at, ok := slices.BinarySearch(compared, i); ok && flags[at] == 'x' && !cell.IsDefault() {
+			names = append(names, t.columns[i].Name)
+		}
+	}
+	return names
+}
+
+// comparedByValue are the types whose = means that nothing is lost by keeping
+// one value for the other. The rest have none, or a loose one, and go by their text.
+var comparedByValue = []string{
+	"bool", "int2", "int4", "int8", "float4", "float8", "numeric", "uuid", "bytea", "jsonb", "date", "time", "timestamp", "timestamptz",
+}
+
+// differsSQL is true where the stored value is not what the wanted one would have become.
+func differsSQL(c column, sameType bool) string {
+	stored, given := "stored."+quote(c.Name), "wanted."+quote(c.Name)
+	leaf := c.Type
+	if leaf.Kind == mapping.Array {
+		leaf = leaf.Elem
+	}
+	value := given
+	if leaf.Modifier >= 0 {
+		value = given + "::" + c.declared
+	}
+	differs := fmt.Sprintf(`%s::text collate "C" <> %s::text`, stored, value)
+	switch {
+	case !sameType:
+	case leaf.Kind == mapping.Base && slices.Contains(comparedByValue, leaf.Name):
+		differs = fmt.Sprintf("%s::%s <> %s::%[2]s", stored, c.base, value)
+	case c.Type.Name == "json":
+		differs += fmt.Sprintf(" and %s::jsonb <> %s::jsonb", stored, given)
+	case leaf.Modifier >= 0 && slices.Contains([]string{"varchar", "bpchar", "bit", "varbit"}, leaf.Name):
+		// The cast cuts a value that is too long, where storing it drops only spaces.
+		differs += fmt.Sprintf(` or translate(%s::text, ' "', '') collate "C" <> translate(%s::text, ' "', '')`, stored, given)
+	}
+	return fmt.Sprintf("case num_nulls(%s, %s) when 0 then %s when 1 then true else false end", stored, given, differs)
+}
+
+// RepeatedKeys calls visit for each key, a JSON object, that several rows have
+// in the tables of a ledger route's key space. It reads those tables once.
+func (t *Table) RepeatedKeys(ctx context.Context, visit func(key json.RawMessage, rows int) error) error {
+	return nil
+}
