@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
 
 	"oncesink/config"
 	"oncesink/internal/kafka"
@@ -21,7 +23,10 @@ const (
 	fetchWait     = 500 * time.Millisecond
 )
 
-var errTopicRecreated = errors.New("the topic was deleted and created again")
+var (
+	errTopicRecreated = errors.New("the topic was deleted and created again")
+	errNoLeader       = errors.New("a partition has no leader, or is gone")
+)
 
 type topicPartition struct {
 	topic     string
@@ -73,8 +78,12 @@ func (f *fetcher) start(cursors ...*cursor) {
 
 // run fetches until ctx ends or the queue closes.
 func (f *fetcher) run(ctx context.Context) {
+	var probing errgroup.Group
+	probing.SetLimit(1)
+	defer func() { _ = probing.Wait() }()
+	probed := time.Now()
 	for f.queue.awaitRoom() && ctx.Err() == nil {
-		pollCtx, cancel := context.WithCancel(ctx)
+		pollCtx, cancel := context.WithTimeout(ctx, quietFor)
 		f.mu.Lock()
 		pending := f.pending
 		f.pending, f.wake = nil, cancel
@@ -82,6 +91,7 @@ func (f *fetcher) run(ctx context.Context) {
 
 		f.assign(pending)
 		fetches := f.client.PollFetches(pollCtx)
+		quiet := errors.Is(pollCtx.Err(), context.DeadlineExceeded)
 		cancel()
 		for _, fetch := range fetches {
 			for _, topic := range fetch.Topics {
@@ -92,6 +102,11 @@ func (f *fetcher) run(ctx context.Context) {
 		}
 		if size, changed := f.sizer.next(); changed {
 			f.client.UpdateFetchMaxBytes(size, size)
+		}
+		if quiet || time.Since(probed) >= gapsEvery {
+			cursors := slices.Collect(maps.Values(f.cursors))
+			probing.TryGo(func() error { f.crossGaps(ctx, cursors); return nil })
+			probed = time.Now()
 		}
 	}
 }
@@ -113,6 +128,9 @@ func (f *fetcher) assign(pending []*cursor) {
 	add := map[string]map[int32]kgo.Offset{}
 	for _, c := range pending {
 		at := topicPartition{c.stream.Topic, c.start.Partition}
+		if c.start.Offset >= c.end {
+			f.queue.stop(c, nil)
+		}
 		if !f.queue.wants(c) {
 			continue
 		}

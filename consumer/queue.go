@@ -80,7 +80,11 @@ func (q *queue) wants(c *cursor) bool {
 func (q *queue) put(c *cursor, records []*kgo.Record, logEnd int64, err error) {
 	atEnd := len(records) > 0 && records[len(records)-1].Offset+1 >= c.end
 	if atEnd {
+		timestamp := records[len(records)-1].Timestamp
 		records, err = slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Offset >= c.end }), nil
+		if len(records) == 0 || records[len(records)-1].Offset+1 < c.end {
+			records = append(records, filler(c.end, timestamp))
+		}
 	}
 	size := 0
 	for _, r := range records {
@@ -88,10 +92,15 @@ func (q *queue) put(c *cursor, records []*kgo.Record, logEnd int64, err error) {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	c.logEnd = max(c.logEnd, logEnd)
+	q.add(c, records, size, atEnd, err)
+}
+
+// add is put under the lock, for records of the given payload that all lie below the cursor's end.
+func (q *queue) add(c *cursor, records []*kgo.Record, size int, atEnd bool, err error) {
 	if c.stopped || c.ended {
 		return
 	}
-	c.logEnd = max(c.logEnd, logEnd)
 	if len(records) > 0 {
 		if len(c.waiting) == 0 {
 			c.waitingSince = time.Now()

@@ -134,7 +134,7 @@ func (t *topic) resume(ctx context.Context, due []*partition) error {
 	}
 	m.pipeline.start(cursors...)
 	t.failAll(slices.DeleteFunc(due, func(p *partition) bool { return !leaderless(p) }),
-		blame(Kafka, fmt.Errorf("topic %s: a partition has no leader, or is gone", t.name)))
+		blame(Kafka, fmt.Errorf("topic %s: %w", t.name, errNoLeader)))
 	return nil
 }
 
@@ -222,6 +222,7 @@ func (t *topic) install(stream sink.Stream, f facts, partitions []*partition, re
 				m.advanced.send()
 			}
 		})
+		m.pipeline.sawEnd(p.cursor, f.log.partitions[p.id].end)
 		cursors = append(cursors, p.cursor)
 	}
 	return cursors
@@ -272,6 +273,7 @@ func (t *topic) inspect(ctx context.Context) error {
 	defer cancel()
 	stored, err := m.db.Checkpoints(ctx, sink.Stream{Group: m.cfg.Kafka.Group, Topic: t.name, TopicID: log.id}, currentTables(t.routes))
 	for c, position := range idle {
+		m.pipeline.sawEnd(c, log.partitions[c.start.Partition].end)
 		if now := m.pipeline.state(c); !now.idle() || now.stored != position {
 			continue
 		}

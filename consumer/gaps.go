@@ -1,0 +1,135 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+)
+
+// A gap is a run of offsets with no record to show for them: compaction removed
+// the records, or their transaction was aborted. The client reads through a gap
+// in silence, so a cursor learns of one that lies just below its end only by asking.
+
+const (
+	// Gaps are looked for when nothing has been fetched for quietFor, and else every gapsEvery.
+	quietFor  = 500 * time.Millisecond
+	gapsEvery = 10 * time.Second
+	// gapProbes bounds the probes under way, and gapProbeBytes each one's fetch.
+	gapProbes     = 8
+	gapProbeBytes = 64 << 10
+)
+
+// filler stands for a gap that ends at end. As a control record, it only moves the position.
+func filler(end int64, timestamp time.Time) *kgo.Record {
+	return &kgo.Record{
+		Offset: end - 1, LeaderEpoch: noEpoch, Timestamp: timestamp,
+		Attrs: kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Control: true}),
+	}
+}
+
+// sawEnd tells a cursor how far its partition can be read.
+func (q *queue) sawEnd(c *cursor, logEnd int64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	c.logEnd = max(c.logEnd, logEnd)
+}
+
+// starved returns a cursor's next offset and its goal, if it has nothing waiting and is short of that goal.
+func (q *queue) starved(c *cursor) (next, goal int64, ok bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if goal = c.end; goal == noEnd {
+		goal = c.logEnd
+	}
+	return c.taken.Offset, goal, !c.stopped && !c.ended && len(c.waiting) == 0 && c.taken.Offset < goal
+}
+
+// skip moves a cursor over a gap, unless records have come for it meanwhile.
+func (q *queue) skip(c *cursor, from, to int64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if from < to && c.taken.Offset == from && len(c.waiting) == 0 {
+		gap := filler(to, c.reached)
+		q.add(c, []*kgo.Record{gap}, 0, to >= c.end, nil)
+	}
+}
+
+// crossGaps moves each starved cursor up to its next record. A probe that fails is made again later.
+func (f *fetcher) crossGaps(ctx context.Context, cursors []*cursor) {
+	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
+	defer cancel()
+	var probes errgroup.Group
+	probes.SetLimit(gapProbes)
+	for _, c := range cursors {
+		if from, goal, ok := f.queue.starved(c); ok {
+			probes.Go(func() error {
+				f.queue.skip(c, from, f.gapEnd(ctx, c, from, goal))
+				return nil
+			})
+		}
+	}
+	_ = probes.Wait() // no probe returns an error
+}
+
+// gapEnd returns the offset, up to goal, below which the broker has shown that
+// there is nothing to read. An empty answer shows nothing: a broker that is
+// throttling, or waiting for tiered storage, gives one too.
+func (f *fetcher) gapEnd(ctx context.Context, c *cursor, offset, goal int64) int64 {
+	for offset < goal {
+		p, next, err := f.probe(ctx, c, offset, true)
+		if err != nil {
+			break
+		}
+		goal = min(goal, p.LastStableOffset)
+		if next == offset && offset < goal {
+			// The next batch may be an open transaction's, which only an uncommitted read shows.
+			if p, next, err = f.probe(ctx, c, offset, false); err != nil {
+				break
+			}
+		}
+		if len(p.Records) > 0 {
+			return max(offset, min(p.Records[0].Offset, goal))
+		}
+		if next == offset {
+			break
+		}
+		offset = max(offset, min(next, goal))
+	}
+	return offset
+}
+
+// probe fetches a cursor's partition at an offset, and returns the answer and the offset after it.
+func (f *fetcher) probe(ctx context.Context, c *cursor, offset int64, committed bool) (p kgo.FetchPartition, next int64, err error) {
+	leader, epoch, err := f.client.PartitionLeader(c.stream.Topic, c.start.Partition)
+	if err != nil || leader < 0 {
+		return p, offset, errors.Join(errNoLeader, err)
+	}
+	opts := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: offset}
+	partition := kmsg.NewFetchRequestTopicPartition()
+	partition.Partition, partition.CurrentLeaderEpoch = c.start.Partition, epoch
+	partition.FetchOffset, partition.PartitionMaxBytes = offset, gapProbeBytes
+	req := kmsg.NewPtrFetchRequest()
+	req.MaxBytes = math.MaxInt32
+	req.Topics = []kmsg.FetchRequestTopic{{
+		Topic: c.stream.Topic, TopicID: c.stream.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{partition},
+	}}
+	if committed {
+		req.IsolationLevel, opts.IsolationLevel = 1, kgo.ReadCommitted()
+	}
+	resp, err := req.RequestWith(ctx, f.client.Broker(int(leader)))
+	if err != nil {
+		return p, offset, err
+	}
+	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
+		return p, offset, errors.New("the broker left the partition out of its answer")
+	}
+	// The client's decompressor keeps to limits.decompressed_batch_bytes.
+	decompressor := f.client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
+	p, next = kgo.ProcessFetchPartition(opts, &resp.Topics[0].Partitions[0], decompressor, nil)
+	return p, next, p.Err
+}
