@@ -144,13 +144,15 @@ func TestMarksSpreadOverAClusterAndSurviveResharding(t *testing.T) {
 		}
 	}
 
+	// All go to the node with the highest epoch. Slots moved in several directions
+	// faster than gossip spreads can leave the nodes at odds for good.
 	var resharding errgroup.Group
 	done := make(chan struct{})
 	resharding.Go(func() error {
 		defer close(done)
 		for _, stem := range append(space.groups[:], space.control) {
 			slot := int(d.cluster.Nodes[0].Client.ClusterKeySlot(t.Context(), stem).Val())
-			if err := d.cluster.Reshard(t.Context(), slot, slot, (d.cluster.Owner(slot)+1)%len(d.cluster.Nodes)); err != nil {
+			if err := d.cluster.Reshard(t.Context(), slot, slot, len(d.cluster.Nodes)-1); err != nil {
 				return err
 			}
 		}

@@ -21,7 +21,7 @@ const (
 	probeSize  = 8192
 	probeSpace = "\x00probe"
 	probeTTL   = 500 * time.Millisecond
-	// A second timeout within lapseWindow of the first counts as an outage.
+	// A second failure within lapseWindow of the first counts as an outage.
 	lapseWindow = 10 * time.Second
 )
 
@@ -64,13 +64,14 @@ func (c *Cache) watch(ctx context.Context) {
 			}
 			timer.Reset(pingInterval)
 		case err := <-c.outages:
-			// A timeout may be this machine's doing, so the probe follows at
-			// once, and a lone one is no outage unless the probe fails too.
-			if !isTimeout(err) {
-				log.away(err)
+			// A timeout may be this machine's doing, and a slot's move is brief.
+			// The probe follows either at once, and a lone one is no outage
+			// unless the probe fails too.
+			if brief := isTimeout(err) || c.cluster() && isResharding(err); !brief {
+				log.away(c.diagnose(err), err)
 				pause(ctx, probeInterval)
 			} else if time.Since(lastFailure) < lapseWindow {
-				log.away(err)
+				log.away(c.diagnose(err), err)
 			}
 			if !c.probeUntilUsable(ctx, log) {
 				return
@@ -95,7 +96,7 @@ func (c *Cache) probeUntilUsable(ctx context.Context, log *outageLog) bool {
 			return true
 		}
 		if ctx.Err() == nil {
-			log.away(err)
+			log.away(c.diagnose(err), err)
 		}
 		if cluster, ok := c.client.(*redis.ClusterClient); ok {
 			cluster.ReloadState(ctx) // a dead master cannot redirect us to its successor
@@ -117,10 +118,10 @@ func newOutageLog(log *zap.Logger) *outageLog {
 	return &outageLog{log: log, limit: rate.NewLimiter(rate.Every(time.Minute), 3)}
 }
 
-func (o *outageLog) away(err error) {
+func (o *outageLog) away(diagnosis string, err error) {
 	if !o.warned && o.limit.Allow() {
 		o.warned = true
-		o.log.Warn(diagnose(err)+"; carrying on without it, more slowly", zap.Error(err))
+		o.log.Warn(diagnosis+"; carrying on without it, more slowly", zap.Error(err))
 	}
 }
 
@@ -132,7 +133,7 @@ func (o *outageLog) back() {
 }
 
 // diagnose names the cause of a failure and, where there is one, the fix.
-func diagnose(err error) string {
+func (c *Cache) diagnose(err error) string {
 	var certificate *tls.CertificateVerificationError
 	switch {
 	case redis.IsAuthError(err):
@@ -142,7 +143,9 @@ func diagnose(err error) string {
 		return "Redis denied a command or key: give the user the ACL rules in docs/redis.md"
 	case redis.IsOOMError(err):
 		return "Redis is out of memory: raise its maxmemory or lower redis.ttl"
-	case redis.HasErrorPrefix(err, "CROSSSLOT"), redis.HasErrorPrefix(err, "MOVED"):
+	case c.cluster() && isResharding(err):
+		return "Redis Cluster is moving slots"
+	case redis.HasErrorPrefix(err, "CROSSSLOT"), isResharding(err):
 		return "Redis is a cluster: set redis.mode to cluster"
 	case errors.As(err, &certificate):
 		return "Redis's certificate is not trusted: check redis.tls.ca_file and redis.tls.server_name"
@@ -150,6 +153,12 @@ func diagnose(err error) string {
 		return "Redis did not answer within redis.timeout"
 	}
 	return "Redis is unavailable"
+}
+
+func isResharding(err error) bool {
+	_, moved := redis.IsMovedError(err)
+	_, asked := redis.IsAskError(err)
+	return moved || asked || redis.IsTryAgainError(err)
 }
 
 func isTimeout(err error) bool {

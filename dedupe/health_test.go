@@ -120,7 +120,7 @@ func TestAFlappingRedisCannotFillTheLog(t *testing.T) {
 	core, logs := observer.New(zap.InfoLevel)
 	log := newOutageLog(zap.New(core))
 	for range 100 {
-		log.away(os.ErrDeadlineExceeded)
+		log.away("slow", os.ErrDeadlineExceeded)
 		log.back()
 	}
 	if logs.Len() != 6 {

@@ -23,7 +23,7 @@ type Info struct {
 // Ping asks every master for an answer within redis.timeout. Its error names
 // the likely fix. With no Redis configured it returns nil.
 func (c *Cache) Ping(ctx context.Context) error {
-	return explain(c.eachMaster(ctx, ping))
+	return c.explain(c.eachMaster(ctx, ping))
 }
 
 func ping(ctx context.Context, master *redis.Client) error { return master.Ping(ctx).Err() }
@@ -55,7 +55,7 @@ func (c *Cache) Info(ctx context.Context) (Info, error) {
 		}
 		return nil
 	})
-	return info, explain(err)
+	return info, c.explain(err)
 }
 
 func (c *Cache) eachMaster(ctx context.Context, f func(context.Context, *redis.Client) error) (err error) {
@@ -73,9 +73,9 @@ func (c *Cache) eachMaster(ctx context.Context, f func(context.Context, *redis.C
 	return err
 }
 
-func explain(err error) error {
+func (c *Cache) explain(err error) error {
 	if err != nil {
-		return fmt.Errorf("%s: %w", diagnose(err), err)
+		return fmt.Errorf("%s: %w", c.diagnose(err), err)
 	}
 	return nil
 }
