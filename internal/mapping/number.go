@@ -21,6 +21,8 @@ const (
 	numericMinusInf = 0xF000
 )
 
+const quietNaN = 0x7FF8 << 48
+
 var errTimeAsNumber = errors.New("a date or time needs a unit to become a number: set epoch to days, s, ms, us or ns in the column's entry under columns")
 
 // decimalOf reads a value as an exact number, which lasts until the next call.
@@ -219,8 +221,11 @@ func (b *codecBuilder) float(bits int) codec {
 		text:    floatText,
 		encode: func(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
 			f, err := b.floatOf(e, v, bits)
-			if b.key && f == 0 {
-				f = 0 // Postgres holds -0 equal to 0.
+			// Postgres holds all NaNs equal, and -0 equal to 0, so each has one cell.
+			if math.IsNaN(f) {
+				f = math.Float64frombits(quietNaN)
+			} else if b.key && f == 0 {
+				f = 0
 			}
 			if bits == 32 {
 				return binary.BigEndian.AppendUint32(dst, math.Float32bits(float32(f))), err

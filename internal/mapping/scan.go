@@ -62,5 +62,5 @@ func abbreviates(text []byte, word string) bool {
 
 // borrow views bytes as a string, for a call that does not keep it.
 func borrow(text []byte) string {
-	return unsafe.String(unsafe.SliceData(text), len(text)) //nolint:gosec // The bytes outlive the call.
+	return unsafe.String(unsafe.SliceData(text), len(text))
 }

@@ -3,8 +3,6 @@ package mapping
 import (
 	"bytes"
 	"errors"
-	"strings"
-	"sync"
 	"time"
 
 	"oncesink/config"
@@ -23,18 +21,6 @@ var (
 	errShortYear = errors.New("the date is ambiguous without a year of four digits")
 	errRelative  = errors.New("a word such as now or today would change with each replay: send the time itself, or take the column from kafka.timestamp under columns")
 	errZoneName  = errors.New("the time zone or word is unknown or ambiguous: send an offset or a name such as Europe/Paris, or leave it out and set time_zone")
-)
-
-var (
-	monthNames = []string{"january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december"}
-	dayNames   = []string{"monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"}
-	// zoneHours leaves out the abbreviations with rival meanings, such as CST, IST and BST.
-	zoneHours = map[string]int64{
-		"z": 0, "ut": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3,
-		"jst": 9, "kst": 9, "est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7,
-	}
-	// namedZones holds only names that loaded, so the zone database bounds it.
-	namedZones sync.Map
 )
 
 // spelling gathers the parts of a date or time in the order in which they are written.
@@ -66,6 +52,7 @@ func parseMoment(text []byte, order config.DateOrder) (moment, error) {
 		return moment{infinity: 1, hasDate: true}, nil
 	}
 	s := spelling{rest: text}
+	s.readISO()
 	for len(s.rest) > 0 {
 		if err := s.readPart(); err != nil {
 			return moment{}, err
@@ -73,6 +60,25 @@ func parseMoment(text []byte, order config.DateOrder) (moment, error) {
 	}
 	err := s.finish(order)
 	return s.moment, err
+}
+
+// readISO is a short cut through the commonest start, 2006-01-02T, to the state that readPart would reach.
+func (s *spelling) readISO() {
+	const length = len(time.DateOnly)
+	t := s.rest
+	if len(t) < length || t[4] != '-' || t[7] != '-' || len(t) > length && isDigit(t[length]) ||
+		max(t[0]-'0', t[1]-'0', t[2]-'0', t[3]-'0', t[5]-'0', t[6]-'0', t[8]-'0', t[9]-'0') > 9 {
+		return
+	}
+	s.setDate(t[:4], t[5:7], t[8:length])
+	if s.rest = t[length:]; len(s.rest) > 1 && s.rest[0] == 'T' && isDigit(s.rest[1]) {
+		s.rest = s.rest[1:]
+	}
+}
+
+func (s *spelling) setDate(year, month, day []byte) {
+	s.numbers = [3]int64{digitsValue(year), digitsValue(month), digitsValue(day)}
+	s.widths, s.count = [3]int{len(year), len(month), len(day)}, len(s.numbers)
 }
 
 func (s *spelling) readPart() error {
@@ -87,6 +93,8 @@ func (s *spelling) readPart() error {
 		if s.count == 0 && s.month == 0 {
 			return errNotMoment
 		}
+	case c|lowerCaseBit == 'z' && len(s.rest) == 1 && !s.hasOffset:
+		s.hasOffset = true
 	case isLetter(c):
 		return s.readWord()
 	case c == '(' && s.numericOffset && bytes.HasSuffix(s.rest, []byte(")")):
@@ -118,8 +126,8 @@ func (s *spelling) readNumber() error {
 	case len(digits) <= 2 && len(rest) > 0 && rest[0] == ':', dated:
 		return s.readClock()
 	case s.count == 0 && (len(digits) == len("20060102") || len(digits) == len("20060102150405")):
-		s.numbers = [3]int64{digitsValue(digits[:4]), digitsValue(digits[4:6]), digitsValue(digits[6:8])}
-		s.widths, s.count, s.rest = [3]int{4, 2, 2}, 3, s.rest[8:]
+		s.setDate(digits[:4], digits[4:6], digits[6:8])
+		s.rest = s.rest[8:]
 	case len(digits) > maxYearDigits:
 		return errNotMoment
 	default:
@@ -186,87 +194,6 @@ func (s *spelling) readOffset() error {
 		s.offset = -s.offset
 	}
 	s.hasOffset, s.numericOffset = true, true
-	return nil
-}
-
-func (s *spelling) readWord() error {
-	end := 1
-	for end < len(s.rest) && isLetter(s.rest[end]) {
-		end++
-	}
-	word, rest := s.rest[:end], s.rest[end:]
-	switch {
-	case isWord(word, "t"), isWord(word, "at"), isWord(word, "ad"), isOrdinalSuffix(word), nameIndex(word, dayNames) >= 0:
-	case isWord(word, "z") && !s.hasOffset && s.zone == nil:
-		s.hasOffset = true
-	case isWord(word, "bc"):
-		s.beforeChrist = true
-	case isWord(word, "am"), isWord(word, "pm"):
-		if !s.hasClock || s.hour > 12 {
-			return errNotMoment
-		}
-		if s.hour %= 12; isWord(word, "pm") {
-			s.hour += 12
-		}
-	case isWord(word, "now"), isWord(word, "today"), isWord(word, "tomorrow"), isWord(word, "yesterday"):
-		return errRelative
-	case s.month == 0 && nameIndex(word, monthNames) >= 0:
-		s.month = int64(nameIndex(word, monthNames)) + 1
-	case len(rest) > 0 && rest[0] == '/':
-		return s.readZoneName()
-	case s.numericOffset && len(rest) <= 1: // The offset has already said what this abbreviation means.
-	default:
-		hours, known := zoneHours[strings.ToLower(borrow(word))]
-		if !known || s.hasOffset || s.zone != nil {
-			return s.unknownWord()
-		}
-		s.offset, s.hasOffset = hours*3600, true
-	}
-	s.rest = rest
-	return nil
-}
-
-func (s *spelling) unknownWord() error {
-	if s.hasClock {
-		return errZoneName
-	}
-	return errNotMoment
-}
-
-func isOrdinalSuffix(word []byte) bool {
-	return isWord(word, "st") || isWord(word, "nd") || isWord(word, "rd") || isWord(word, "th")
-}
-
-// nameIndex finds a name that is given by three letters or more.
-func nameIndex(word []byte, names []string) int {
-	for i := 0; i < len(names) && len(word) >= 3; i++ {
-		if abbreviates(word, names[i]) {
-			return i
-		}
-	}
-	return -1
-}
-
-func (s *spelling) readZoneName() error {
-	end := bytes.IndexAny(s.rest, " ]")
-	if end < 0 {
-		end = len(s.rest)
-	}
-	name := string(s.rest[:end])
-	s.rest = s.rest[end:]
-	if zone, ok := namedZones.Load(name); ok {
-		s.zone, _ = zone.(*time.Location)
-		return nil
-	}
-	if strings.Contains(name, ".") || strings.Contains(name, "//") {
-		return s.unknownWord()
-	}
-	zone, err := time.LoadLocation(name)
-	if err != nil {
-		return s.unknownWord()
-	}
-	namedZones.Store(name, zone)
-	s.zone = zone
 	return nil
 }
 

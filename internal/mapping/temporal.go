@@ -86,6 +86,9 @@ func (b *codecBuilder) date() codec {
 		if err != nil {
 			return dst, err
 		}
+		if !m.hasClock { // A date is the same date whatever offset follows it.
+			m.hasOffset = false
+		}
 		day, _ := floorDivMod(m.wall(b.zone)-postgresEpochSeconds, secondsPerDay)
 		switch {
 		case m.infinity > 0:
