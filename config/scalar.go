@@ -20,7 +20,7 @@ var scalars = map[reflect.Type]func(string) (reflect.Value, error){
 	reflect.TypeFor[bool]():           reflected(parseBool),
 	reflect.TypeFor[int]():            reflected(parseInt),
 	reflect.TypeFor[Size]():           reflected(parseSize),
-	reflect.TypeFor[time.Duration]():  reflected(parseDuration),
+	reflect.TypeFor[time.Duration]():  reflected(ParseDuration),
 	reflect.TypeFor[Start]():          reflected(ParseStart),
 	reflect.TypeFor[*time.Location](): reflected(parseZone),
 	reflect.TypeFor[*regexp.Regexp](): reflected(parsePattern),
@@ -69,7 +69,8 @@ func parseSize(s string) (Size, error) {
 
 var daysSyntax = regexp.MustCompile(`^(\d{1,4})d(\d.*)?$`)
 
-func parseDuration(s string) (time.Duration, error) {
+// ParseDuration reads a duration with its units, days included.
+func ParseDuration(s string) (time.Duration, error) {
 	s = strings.ToLower(strings.ReplaceAll(s, " ", ""))
 	if m := daysSyntax.FindStringSubmatch(s); m != nil {
 		days, _ := strconv.Atoi(m[1])

@@ -25,6 +25,8 @@ type Batch struct {
 	// Rejected are the records that never became rows.
 	Rejected []Rejection
 	Advances []Advance
+	// Retried are the dead letters that the records came from, if they did.
+	Retried []Letter
 
 	// distinct holds the first row of each key, in key order.
 	distinct []sortedRow

@@ -3,7 +3,6 @@ package sink
 import (
 	"context"
 	"encoding/hex"
-	"fmt"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -31,11 +30,46 @@ select $1, $2, $3, $4::uuid, unnest($5::int[]), unnest($6::bigint[]), unnest($7:
 on conflict (table_name, topic, topic_id, kafka_partition, kafka_offset, leader_epoch)
 do update set route = excluded.route, code = excluded.code, column_name = excluded.column_name, reason = excluded.reason`
 
-// storeDeadLetters keeps each record once, however often it is read.
-func (t *Table) storeDeadLetters(ctx context.Context, conn *pgx.Conn, stream Stream, rejected []Rejection) error {
-	if len(rejected) == 0 {
+// storeDeadLetters stores the rejected records, and removes the letters of the
+// retried ones that were not rejected again.
+func (t *Table) storeDeadLetters(ctx context.Context, conn *pgx.Conn, b *Batch, rejected []Rejection) error {
+	err := t.removeSettled(ctx, conn, b.Retried, rejected)
+	if err == nil && len(rejected) > 0 {
+		err = t.insertLetters(ctx, conn, b.Stream, rejected)
+	}
+	if err != nil {
+		// Not wrapped: no error here may pass for the rejection of a row.
+		return &letterError{err}
+	}
+	return nil
+}
+
+// letterError is a failure to change oncesink.dead_letters.
+type letterError struct{ cause error }
+
+func (e *letterError) Error() string { return "store dead letters: " + e.cause.Error() }
+
+func (t *Table) removeSettled(ctx context.Context, conn *pgx.Conn, retried []Letter, rejected []Rejection) error {
+	if len(retried) == 0 {
 		return nil
 	}
+	again := map[*kgo.Record]bool{}
+	for _, r := range rejected {
+		again[r.Record] = true
+	}
+	var settled []int64
+	for _, l := range retried {
+		// A letter of a table that was renamed is stored anew, under the present name.
+		if !again[l.Record] || l.Table != t.Name {
+			settled = append(settled, l.ID)
+		}
+	}
+	_, err := conn.Exec(ctx, `delete from oncesink.dead_letters where id = any($1::bigint[])`, settled)
+	return err
+}
+
+// insertLetters keeps each record once, however often it is read.
+func (t *Table) insertLetters(ctx context.Context, conn *pgx.Conn, stream Stream, rejected []Rejection) error {
 	_, err := conn.Exec(ctx, deadLettersSQL, t.route.Name, t.Name, stream.Topic, stream.uuid(),
 		pluck(rejected, func(r Rejection) int32 { return r.Record.Partition }),
 		pluck(rejected, func(r Rejection) int64 { return r.Record.Offset }),
@@ -47,11 +81,7 @@ func (t *Table) storeDeadLetters(ctx context.Context, conn *pgx.Conn, stream Str
 		pluck(rejected, func(r Rejection) string { return r.Code }),
 		pluck(rejected, func(r Rejection) string { return r.Column }),
 		pluck(rejected, func(r Rejection) string { return storable(r.Reason) }))
-	if err != nil {
-		// Not wrapped: no error here may pass for the rejection of a row.
-		return fmt.Errorf("store dead letters: %s", err.Error())
-	}
-	return nil
+	return err
 }
 
 func pluck[T, F any](items []T, field func(T) F) []F {

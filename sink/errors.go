@@ -80,6 +80,9 @@ func classify(err error) action {
 
 // Transient reports whether err may pass with no change to the config or the grants.
 func Transient(err error) bool {
+	if letters, ok := errors.AsType[*letterError](err); ok {
+		err = letters.cause
+	}
 	_, isUnsuitable := errors.AsType[*UnsuitableError](err)
 	return !isUnsuitable && classify(err) == retry
 }

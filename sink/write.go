@@ -120,7 +120,7 @@ func (t *Table) commit(ctx context.Context, b *Batch, marks *Marks, write writeF
 				Duplicates: len(b.Entries) - w.inserted - len(w.rejected),
 				Rejected:   slices.Concat(b.Rejected, w.rejected),
 			}
-			return t.storeDeadLetters(ctx, conn, b.Stream, result.Rejected)
+			return t.storeDeadLetters(ctx, conn, b, result.Rejected)
 		})
 		if err == nil {
 			return result, nil
