@@ -43,7 +43,10 @@ func TestAvroLandsAsItsPostgresEquals(t *testing.T) {
 	full := foreignRecord(t, "avro full")
 	env.Produce(confluentFrame(1, full), confluentFrame(2, "\x0e"), confluentFrame(3, full), confluentFrame(1, full[:20]), `{"id":1}`, confluentFrame(1, full))
 	env.Load()
-	env.WantRows("select id, note, blob, price, token, day, opens, at at time zone 'UTC', wall, grid, part from t order by id", "?")
+	env.WantRows("select id, note, blob, price, token, day, opens, at at time zone 'UTC', wall, grid, part from t order by id",
+		"7|d|NULL|NULL|NULL|NULL|NULL|NULL|NULL|NULL|NULL",
+		`9007199254740993|設備 😀|\x00ff|1234567890123456789012345678901234.5678|6f9619ff-8b86-d011-b42d-00c04fc964ff|2024-03-01|08:30:00.25|`+
+			`2026-03-01 05:30:00.123|2026-03-01 00:00:00.000001|[[1, null], [], [-3]]|{"sku": "s1", "next": {"sku": "s2", "next": null}}`)
 	env.WantRows("select kafka_offset from oncesink.dead_letters order by 1", "2", "3", "4")
 }
 
@@ -55,7 +58,9 @@ func TestProtobufLandsAsItsPostgresEquals(t *testing.T) {
 	const firstMessage = "\x00"
 	env.Produce(confluentFrame(1, firstMessage+foreignRecord(t, "protobuf full")), confluentFrame(1, firstMessage+foreignRecord(t, "protobuf zeros")))
 	env.Load()
-	env.WantRows("select id, big, paid, name, count, state, steps, email, at at time zone 'UTC', took, day, price from t order by id", "?")
+	env.WantRows("select id, big, paid, name, count, state, steps, email, at at time zone 'UTC', took, day, price from t order by id",
+		"-1|18446744073709551615|t|Zürich|7|SENT|{-1,300}|a@example.com|1969-12-31 23:59:59.5|-25:00:01.5|2024-02-29|-123.45",
+		"0|0|f||0|7|{}|none|1970-01-01 00:00:00|NULL|NULL|NULL")
 	wantNothingRejected(t, env)
 }
 
