@@ -19,7 +19,7 @@ type pipeline struct {
 }
 
 func (c *Consumer) startPipeline(ctx context.Context, process func(context.Context, *batch) error) (*pipeline, error) {
-	q := newQueue(c.cfg.Batch)
+	q := newQueue(c.cfg.Batch, c.columnsOf)
 	f, err := newFetcher(c.kafka, c.cfg.Limits, q)
 	if err != nil {
 		return nil, err
@@ -44,4 +44,14 @@ func (c *Consumer) startPipeline(ctx context.Context, process func(context.Conte
 		running.Wait()
 		f.client.Close()
 	}}, nil
+}
+
+// columnsOf counts the columns of the tables that a topic goes to.
+func (c *Consumer) columnsOf(topic string) (n int) {
+	for _, r := range c.routesOf(topic) {
+		if table := r.table.Load(); table != nil {
+			n += len(table.Plan.Columns)
+		}
+	}
+	return n
 }

@@ -19,6 +19,8 @@ const queueBytes = 16 << 20
 // be written side by side.
 type queue struct {
 	limits config.Batch
+	// columns counts the columns that one record of a topic fills.
+	columns func(topic string) int
 
 	mu sync.Mutex
 	// work wakes writers, and room the fetcher.
@@ -30,8 +32,8 @@ type queue struct {
 	closed bool
 }
 
-func newQueue(limits config.Batch) *queue {
-	q := &queue{limits: limits}
+func newQueue(limits config.Batch, columns func(topic string) int) *queue {
+	q := &queue{limits: limits, columns: columns}
 	q.work.L, q.room.L = &q.mu, &q.mu
 	q.linger = time.AfterFunc(time.Hour, func() {
 		q.mu.Lock()
@@ -198,7 +200,7 @@ func (q *queue) pick() []*cursor {
 				records, size = records+len(c.waiting), size+c.waitingBytes
 			}
 		}
-		if 2*records >= q.limits.MaxRecords || 2*size >= int(q.limits.MaxBytes) || q.bytes >= queueBytes {
+		if 2*records >= q.maxRecords(first) || 2*size >= int(q.limits.MaxBytes) || q.bytes >= queueBytes {
 			return cursors
 		}
 		if unfinished == 0 {
@@ -212,10 +214,18 @@ func (q *queue) pick() []*cursor {
 	return nil
 }
 
+// cellBytes is what a typical column takes in a row, even where the record leaves it to its default.
+const cellBytes = 12
+
+// maxRecords keeps a batch's rows within its bytes too: the smallest record makes a whole row of a wide table.
+func (q *queue) maxRecords(c *cursor) int {
+	return min(q.limits.MaxRecords, 1+int(q.limits.MaxBytes)/(1+cellBytes*q.columns(c.stream.Topic)))
+}
+
 // cut takes waiting records from the cursors until the batch is full.
 func (q *queue) cut(cursors []*cursor) *batch {
 	b := &batch{stream: cursors[0].stream, previous: cursors[0].last, marked: make(chan struct{}), done: make(chan struct{})}
-	records, bytes := q.limits.MaxRecords, int(q.limits.MaxBytes)
+	records, bytes := q.maxRecords(cursors[0]), int(q.limits.MaxBytes)
 	for _, c := range cursors {
 		n, size := 0, 0
 		b.records = slices.Grow(b.records, min(len(c.waiting), records))
