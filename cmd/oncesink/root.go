@@ -12,6 +12,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/logging"
+	"oncesink/sink"
 )
 
 // The exit statuses.
@@ -51,13 +52,18 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		message = userinfo.ReplaceAllString(strings.TrimSpace(message), "://…@")
 		message += fmt.Sprintf("\nSee '%s --help'.", cmd.CommandPath())
 	}
-	if !started || errors.As(err, new(usageError)) || errors.As(err, new(*config.Error)) {
+	if !started || needsFixing(err) {
 		status = exitUsage
 	}
 	for line := range strings.SplitSeq("oncesink: "+message, "\n") {
 		_, _ = fmt.Fprintln(stderr, logging.Escape(strings.ReplaceAll(line, "\t", "  ")))
 	}
 	return status
+}
+
+// needsFixing reports whether the flags, the configuration or a table must change.
+func needsFixing(err error) bool {
+	return errors.As(err, new(usageError)) || errors.As(err, new(*config.Error)) || errors.As(err, new(*sink.UnsuitableError))
 }
 
 var userinfo = regexp.MustCompile(`://.*@`)
