@@ -2,7 +2,8 @@
 //
 // The structs are the schema. Beside its name, a field's tag may give the
 // words that it takes (oneof), its bounds (min, max), and say that it names a
-// file (file), which is then found relative to the configuration file.
+// file (file), which is then found relative to the configuration file. A list
+// tagged commas is split at commas inside its items too.
 package config
 
 import (
@@ -25,7 +26,7 @@ type Config struct {
 
 // Kafka says how to reach the brokers and how to take part in the group.
 type Kafka struct {
-	Brokers        []string      `yaml:"brokers"`
+	Brokers        []string      `yaml:"brokers" commas:"true"`
 	Group          string        `yaml:"group"`
 	Start          Start         `yaml:"start"`
 	SessionTimeout time.Duration `yaml:"session_timeout" min:"100ms"`

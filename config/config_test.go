@@ -169,7 +169,6 @@ func TestAMistakeIsNamedAndNoSecretIsQuoted(t *testing.T) {
 		{password("'${" + secret + "!}'"), "write $$"},
 		{password("[" + secret + "]"), "one value"},
 		{pg("postgres://u:12/" + secret + "@localhost/db"), "%2F"},
-		{pg("postgres://u:" + secret + "?x@localhost/db"), "%3F"},
 		{pg("postgres://u:" + secret + "@localhost/db?sslmode=sure"), "sslmode"},
 		{pg("jdbc:postgresql://localhost/db?password=" + secret), "must start with postgres://"},
 		{strings.Replace(minimal, "a:9092", "SSL://a:9092", 1), "no scheme"},

@@ -145,7 +145,12 @@ func (d *decoder) decodeList(n *yaml.Node, v reflect.Value, tag reflect.StructTa
 	if n.Kind == yaml.MappingNode {
 		items = []*yaml.Node{n}
 	}
-	for _, it := range items {
+	for i, it := range items {
+		if tag.Get("commas") != "" && it.Kind == yaml.ScalarNode {
+			d.decode(it, v, tag, item(path, i))
+			d.unread[path] = d.unread[path] || d.unread[item(path, i)]
+			continue
+		}
 		elem := newValue(v.Type().Elem())
 		d.decode(it, elem, tag, item(path, v.Len()))
 		if d.unread[item(path, v.Len())] && isScalar(elem.Type()) {

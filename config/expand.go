@@ -16,7 +16,7 @@ import (
 const markStart, markEnd = "\uE000", "\uE001"
 
 var (
-	referenceSyntax = regexp.MustCompile(`\$\$|\$\{[^}\r\n]*\}|\$\{|` + markStart)
+	referenceSyntax = regexp.MustCompile(`\$\$\{\w*\}|\$\$|\$\{[^}\r\n]*\}|\$\{|` + markStart)
 	markSyntax      = regexp.MustCompile(markStart + `\d+` + markEnd)
 	variableSyntax  = regexp.MustCompile(`^\$\{([A-Za-z_]\w*)(:-[^{]*)?\}$`)
 )
@@ -46,8 +46,8 @@ func (d *decoder) expand(scalar string) (string, error) {
 
 func (d *decoder) resolve(ref string) (string, error) {
 	switch {
-	case ref == "$$":
-		return "$", nil
+	case strings.HasPrefix(ref, "$$"):
+		return ref[1:], nil
 	case ref == markStart:
 		return ref, nil
 	case strings.HasPrefix(ref, "${file:"):

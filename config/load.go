@@ -123,6 +123,8 @@ func (d *decoder) syntaxError(err error) {
 		message = "an alias has no anchor; a value that starts with * must be in quotes"
 	case strings.Contains(message, "cannot start any token"), strings.Contains(message, "tab character"):
 		message += "; indent with spaces, and put quotes around a value that starts with a symbol"
+	case strings.Contains(message, "expected ':'"):
+		message += "; a colon needs an ordinary space after it, and pasted text may have a non-breaking one"
 	}
 	d.addAt(origin{d.source, line}, "", "not valid YAML: "+message)
 }
