@@ -62,26 +62,31 @@ func (m *member) ownPartitionsReached(logs []topicLog) bool {
 // groupReached needs the word of both servers: after a restore Kafka's commits
 // are ahead of the rows, and after a reset the checkpoints are ahead of the commits.
 func (m *member) groupReached(ctx context.Context, log topicLog) (bool, error) {
-	group := m.cfg.Kafka.Group
-	commits, err := readCommits(ctx, m.client, group, log.name)
+	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
+	defer cancel()
+	commits, err := readCommits(ctx, m.client, m.cfg.Kafka.Group, log.name)
 	if err != nil {
 		return false, err
 	}
 	for _, c := range commits {
 		if c.ours && c.topicID != log.id {
 			// One of the two is an earlier topic of this name, which has no end to reach.
-			if log, err = readLog(ctx, m.client, log.name); err != nil {
+			now, err := readLogs(ctx, m.client, []string{log.name})
+			if err != nil {
 				return false, err
 			}
+			log = now[0]
 			break
 		}
 	}
-	stored, err := m.db.Checkpoints(ctx, sink.Stream{Group: group, Topic: log.name, TopicID: log.id}, currentTables(m.routesOf(log.name)))
+	stored, err := m.db.Checkpoints(ctx, m.stream(log), currentTables(m.routesOf(log.name)))
 	if err != nil {
 		return false, err
 	}
+	positions := map[int32]sink.Position{}
 	for id, r := range log.partitions {
 		c := commits[id]
+		positions[id] = c.Position
 		behind := func(table map[int32]sink.Checkpoint) bool {
 			return table[id].Origin.ID != c.origin.ID || table[id].Offset < r.end
 		}
@@ -89,5 +94,7 @@ func (m *member) groupReached(ctx context.Context, log topicLog) (bool, error) {
 			return false, nil
 		}
 	}
-	return true, nil
+	// A position in a log that was truncated is past the end, and yet behind.
+	truncated, err := log.truncations(ctx, m.client, positions)
+	return err == nil && len(truncated) == 0, err
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -37,12 +39,16 @@ func formatMetadata(topicID [16]byte, c sink.Checkpoint) string {
 	return fmt.Sprintf(metadataFormat, topicID[:], c.Origin.ID, c.Origin.Offset, c.Offset)
 }
 
+// originID is what an origin's id may look like. It goes into Postgres and the log.
+var originID = regexp.MustCompile(`^[0-9A-Za-z]{1,32}$`)
+
+// parseCommit takes a commit for ours only if we would have written exactly this metadata.
 func parseCommit(position sink.Position, metadata string) commit {
 	var id []byte
 	var origin sink.Origin
-	var offset int64
-	_, err := fmt.Sscanf(metadata, metadataFormat, &id, &origin.ID, &origin.Offset, &offset)
-	if err != nil || len(id) != 16 || offset != position.Offset {
+	_, err := fmt.Sscanf(metadata, metadataFormat, &id, &origin.ID, &origin.Offset, new(int64))
+	if err != nil || len(id) != 16 || origin.Offset < 0 || !originID.MatchString(origin.ID) ||
+		metadata != formatMetadata([16]byte(id), sink.Checkpoint{Origin: origin, Position: position}) {
 		return commit{Position: position}
 	}
 	return commit{Position: position, ours: true, origin: origin, topicID: [16]byte(id)}
@@ -88,7 +94,9 @@ func (m *member) commitProgress() {
 }
 
 // commit sends Kafka the stored positions that it does not have yet.
-func (m *member) commit(ctx context.Context) error {
+func (m *member) commit(ctx context.Context) error { return m.commitTopics(ctx, m.allTopics()...) }
+
+func (m *member) commitTopics(ctx context.Context, topics ...*topic) error {
 	m.committing.Lock()
 	defer m.committing.Unlock()
 	req := kmsg.NewPtrOffsetCommitRequest()
@@ -99,18 +107,18 @@ func (m *member) commit(ctx context.Context) error {
 	if id := m.cfg.Kafka.InstanceID; id != "" {
 		req.InstanceID = &id
 	}
-	topics := m.allTopics()
-	sent := make([][]uncommitted, len(topics))
-	for i, t := range topics {
+	sent := map[topicPartition]uncommitted{}
+	for _, t := range topics {
+		offsets := kmsg.OffsetCommitRequestTopic{Topic: t.name}
 		for _, u := range t.uncommitted() {
-			if len(sent[i]) == 0 {
-				req.Topics = append(req.Topics, kmsg.OffsetCommitRequestTopic{Topic: t.name, TopicID: u.topicID})
-			}
 			p := kmsg.NewOffsetCommitRequestTopicPartition()
 			p.Partition, p.Offset, p.LeaderEpoch = u.Partition, u.Offset, u.Epoch
 			p.Metadata = new(formatMetadata(u.topicID, u.Checkpoint))
-			last := &req.Topics[len(req.Topics)-1]
-			last.Partitions, sent[i] = append(last.Partitions, p), append(sent[i], u)
+			offsets.TopicID, offsets.Partitions = u.topicID, append(offsets.Partitions, p)
+			sent[topicPartition{t.name, u.Partition}] = u
+		}
+		if len(offsets.Partitions) > 0 {
+			req.Topics = append(req.Topics, offsets)
 		}
 	}
 	if len(req.Topics) == 0 {
@@ -124,14 +132,17 @@ func (m *member) commit(ctx context.Context) error {
 		return kafka.Explain(err)
 	}
 	for _, t := range resp.Topics {
+		// Newer brokers answer with the topic's id in place of its name.
+		if at := slices.IndexFunc(req.Topics, func(asked kmsg.OffsetCommitRequestTopic) bool { return asked.TopicID == t.TopicID }); t.Topic == "" && at >= 0 {
+			t.Topic = req.Topics[at].Topic
+		}
 		for _, p := range t.Partitions {
-			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
-				return kafka.Explain(err)
+			if refusal := kerr.ErrorForCode(p.ErrorCode); refusal != nil {
+				err = refusal
+			} else if u, ok := sent[topicPartition{t.Topic, p.Partition}]; ok {
+				u.done()
 			}
 		}
 	}
-	for i, t := range topics {
-		t.committed(sent[i])
-	}
-	return nil
+	return kafka.Explain(err)
 }

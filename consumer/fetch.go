@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
@@ -24,7 +25,7 @@ const (
 )
 
 var (
-	errTopicRecreated = errors.New("the topic was deleted and created again")
+	errTopicRecreated = errors.New("the topic was deleted, and perhaps created again")
 	errNoLeader       = errors.New("a partition has no leader, or is gone")
 )
 
@@ -136,7 +137,8 @@ func (f *fetcher) assign(pending []*cursor) {
 		}
 		drop(at)
 		if id, known := f.topicIDs[at.topic]; known && id != c.stream.TopicID {
-			f.client.PurgeTopicsFromConsuming(at.topic)
+			f.forget(at.topic)
+			delete(add, at.topic)
 		}
 		f.cursors[at], f.topicIDs[at.topic] = c, c.stream.TopicID
 		if add[at.topic] == nil {
@@ -155,12 +157,33 @@ func (f *fetcher) assign(pending []*cursor) {
 func (f *fetcher) deliver(topic kgo.FetchTopic, p kgo.FetchPartition) {
 	c := f.cursors[topicPartition{topic.Topic, p.Partition}]
 	switch {
+	case topic.Topic == "" && (errors.Is(p.Err, context.Canceled) || errors.Is(p.Err, context.DeadlineExceeded)):
+		// The poll was cut short.
+	case p.Partition < 0:
+		// The error is a whole topic's or, with no topic named, the client's.
+		for at, c := range f.cursors {
+			if topic.Topic == "" || topic.Topic == at.topic {
+				f.queue.put(c, nil, 0, explainFetch(p.Err))
+			}
+		}
 	case c == nil:
-	case topic.TopicID != c.stream.TopicID && topic.TopicID != [16]byte{}:
-		f.queue.stop(c, blame(Kafka, errTopicRecreated))
+	case errors.Is(p.Err, kerr.UnknownTopicID), topic.TopicID != c.stream.TopicID && topic.TopicID != [16]byte{}:
+		f.forget(topic.Topic)
 	default:
 		f.queue.put(c, p.Records, p.LastStableOffset, explainFetch(p.Err))
 	}
+}
+
+// forget stops a topic's cursors and makes the client drop its id, which it never would by itself.
+func (f *fetcher) forget(topic string) {
+	for at, c := range f.cursors {
+		if at.topic == topic {
+			f.queue.stop(c, blame(Kafka, errTopicRecreated))
+			delete(f.cursors, at)
+		}
+	}
+	delete(f.topicIDs, topic)
+	f.client.PurgeTopicsFromConsuming(topic)
 }
 
 func explainFetch(err error) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -12,6 +13,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/kafka"
+	"oncesink/sink"
 )
 
 // topicLog is what the brokers say about a topic.
@@ -29,6 +31,19 @@ type logRange struct {
 	start, end, highWatermark int64
 }
 
+// describeTopics asks a broker directly: cached metadata would hide a topic that was created again.
+func describeTopics(ctx context.Context, client *kgo.Client, names ...string) ([]kmsg.MetadataResponseTopic, error) {
+	req := kmsg.NewPtrMetadataRequest()
+	for _, name := range names {
+		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+	}
+	resp, err := req.RequestWith(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	return resp.Topics, nil
+}
+
 func readLog(ctx context.Context, client *kgo.Client, name string) (_ topicLog, err error) {
 	defer func() {
 		if err != nil {
@@ -37,28 +52,31 @@ func readLog(ctx context.Context, client *kgo.Client, name string) (_ topicLog, 
 	}()
 	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
 	defer cancel()
-	// Asked directly: cached metadata would hide a topic that was created again.
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
-	resp, err := req.RequestWith(ctx, client)
+	topics, err := describeTopics(ctx, client, name)
 	if err != nil {
 		return topicLog{}, err
 	}
-	if len(resp.Topics) != 1 {
+	if len(topics) != 1 {
 		return topicLog{}, kerr.UnknownTopicOrPartition
 	}
-	topic := resp.Topics[0]
+	topic := topics[0]
 	if err := kerr.ErrorForCode(topic.ErrorCode); err != nil {
 		return topicLog{}, err
 	}
 
 	admin := kadm.NewClient(client)
 	var listed [3]kadm.ListedOffsets
+	var errs [len(listed)]error
+	var asking sync.WaitGroup
 	for i, list := range []func(context.Context, ...string) (kadm.ListedOffsets, error){
 		admin.ListStartOffsets, admin.ListCommittedOffsets, admin.ListEndOffsets,
 	} {
+		asking.Go(func() { listed[i], errs[i] = list(ctx, name) })
+	}
+	asking.Wait()
+	for i, err := range errs {
 		// One broker that is away must not hold the partitions of the others.
-		if listed[i], err = list(ctx, name); len(listed[i]) == 0 && err != nil {
+		if err != nil && len(listed[i]) == 0 {
 			return topicLog{}, err
 		}
 	}
@@ -89,6 +107,8 @@ func (l topicLog) whole() error {
 func (l topicLog) startOffsets(ctx context.Context, client *kgo.Client, start config.Start) (map[int32]int64, error) {
 	var afterTime kadm.ListedOffsets
 	if !start.Time.IsZero() {
+		ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
+		defer cancel()
 		var err error
 		if afterTime, err = kadm.NewClient(client).ListOffsetsAfterMilli(ctx, start.Time.UnixMilli(), l.name); err == nil {
 			err = afterTime.Error()
@@ -107,6 +127,49 @@ func (l topicLog) startOffsets(ctx context.Context, client *kgo.Client, start co
 		}
 	}
 	return offsets, nil
+}
+
+// truncations returns, for each position that the log does not bear out, the
+// offset from which the log may hold other records than were read.
+func (l topicLog) truncations(ctx context.Context, client *kgo.Client, positions map[int32]sink.Position) (map[int32]int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
+	defer cancel()
+	var asked kadm.OffsetForLeaderEpochRequest
+	for id, position := range positions {
+		if position.Epoch != noEpoch {
+			asked.Add(l.name, id, position.Epoch)
+		}
+	}
+	var epochs kadm.OffsetsForLeaderEpochs
+	if len(asked) > 0 {
+		// Where there is no answer, the fetch asks again before it reads.
+		epochs, _ = kadm.NewClient(client).OffsetForLeaderEpoch(ctx, asked)
+	}
+	// l may be older than the positions, so only a fresh end can be too low.
+	fresh := sync.OnceValues(func() (topicLog, error) { return readLog(ctx, client, l.name) })
+
+	truncated := map[int32]int64{}
+	for id, position := range positions {
+		if epoch, ok := epochs[l.name][id]; ok && epoch.Err == nil && epoch.EndOffset >= 0 {
+			if epoch.EndOffset < position.Offset {
+				truncated[id] = epoch.EndOffset
+			}
+		} else if position.Offset > l.partitions[id].highWatermark {
+			now, err := fresh()
+			if err != nil {
+				return nil, err
+			}
+			// With no epoch to say where the log diverged, any record may be new.
+			if r, ok := now.partitions[id]; ok && position.Offset > r.highWatermark {
+				truncated[id] = r.start
+			}
+		}
+	}
+	return truncated, nil
+}
+
+func (c *Consumer) stream(log topicLog) sink.Stream {
+	return sink.Stream{Group: c.cfg.Kafka.Group, Topic: log.name, TopicID: log.id}
 }
 
 func (c *Consumer) hasPatterns() bool {

@@ -59,6 +59,7 @@ func (c *Consumer) runMember(ctx context.Context, untilCaughtUp bool) error {
 		return err
 	}
 	m.running.Go(m.watchGroup)
+	m.running.Go(m.watchTopics)
 	m.running.Go(m.commitProgress)
 	m.running.Go(m.reportProgress)
 
@@ -162,6 +163,31 @@ func (m *member) watchGroup() {
 				m.log.Warn("Kafka reports an error", zap.String("topic", topic), zap.Error(kafka.Explain(err)))
 			}
 		})
+	}
+}
+
+// watchTopics subscribes again to a topic that was deleted and created again.
+// Until then the client keeps the old one's id and partitions, and is assigned none of the new.
+func (m *member) watchTopics() {
+	ids := map[string][16]byte{}
+	for watching := true; watching; watching = sleep(m.ctx, inspectEvery) {
+		names := m.client.GetConsumeTopics()
+		if len(names) == 0 {
+			continue
+		}
+		topics, _ := describeTopics(m.ctx, m.client, names...) // each topic's own loop reports an outage
+		for _, topic := range topics {
+			if topic.ErrorCode != 0 || topic.Topic == nil {
+				continue
+			}
+			name := *topic.Topic
+			if id, known := ids[name]; known && id != topic.TopicID {
+				m.log.Warn("the topic was deleted and created again; reading the new one from its start", zap.String("topic", name))
+				m.client.PurgeTopicsFromConsuming(name)
+				m.client.AddConsumeTopics(name)
+			}
+			ids[name] = topic.TopicID
+		}
 	}
 }
 

@@ -19,11 +19,26 @@ type facts struct {
 	start map[int32]int64
 }
 
+// basis is what a position was taken from.
+type basis int
+
+const (
+	// byCheckpoint is the usual case: the commit is ours.
+	byCheckpoint basis = iota
+	// byReset is a commit that an operator or an earlier consumer made.
+	byReset
+	// byCheckpointAlone is a checkpoint for which Kafka has no commit.
+	byCheckpointAlone
+	// byStartSetting is kafka.start, for a new group.
+	byStartSetting
+	// byLogStart is for an added partition, or a topic that was created again.
+	byLogStart
+)
+
 // resolution is where a partition resumes, and what was found on the way.
 type resolution struct {
 	sink.Checkpoint
-	// reset is set when the commit was an operator's or an earlier consumer's.
-	reset bool
+	basis basis
 	// lostByPostgres is the committed offset, when the checkpoint is behind it.
 	lostByPostgres int64
 	// lostByKafka is the position that the log no longer reaches, or has other records at.
@@ -35,38 +50,38 @@ type resolution struct {
 // notTruncated stands for a log that has not diverged from what was read.
 const notTruncated = math.MaxInt64
 
-// resolve follows the table in docs/checkpoints.md, and then fits the position
-// into the log. truncatedAt is where the log was found to have diverged.
-func (f facts) resolve(partition int32, truncatedAt int64) resolution {
-	r := resolution{removed: -1}
+// choose follows the table in docs/checkpoints.md.
+func (f facts) choose(partition int32) (sink.Checkpoint, basis) {
 	c, committed := f.commit(partition)
 	switch checkpoint, found := f.anyCheckpoint(partition); {
 	case committed && !c.ours:
-		r.Checkpoint, r.reset = newOrigin(partition, c.Offset), true
+		return newOrigin(partition, c.Offset), byReset
 	case committed:
-		r.Checkpoint = f.lowest(partition, c.origin)
-		if r.Offset < c.Offset {
-			r.lostByPostgres = c.Offset
-		}
+		return f.lowest(partition, c.origin), byCheckpoint
 	case found:
-		r.Checkpoint = f.lowest(partition, checkpoint.Origin)
+		return f.lowest(partition, checkpoint.Origin), byCheckpointAlone
 	case f.newGroup():
-		r.Checkpoint = newOrigin(partition, f.start[partition])
-	default: // an added partition, or a topic that was created again
-		r.Checkpoint = newOrigin(partition, f.log.partitions[partition].start)
+		return newOrigin(partition, f.start[partition]), byStartSetting
+	default:
+		return newOrigin(partition, f.log.partitions[partition].start), byLogStart
 	}
+}
 
-	log := f.log.partitions[partition]
-	// With an epoch, the fetch finds where the log diverged. Without, any record may be new.
-	if r.Epoch == noEpoch && r.Offset > log.highWatermark {
-		truncatedAt = log.start
+// resolve chooses a position and fits it into the log. truncatedAt is where the
+// log was found to have diverged. The log's end decides nothing here: it was
+// read before the checkpoints were, and another member may have passed it since.
+func (f facts) resolve(partition int32, truncatedAt int64) resolution {
+	r := resolution{removed: -1}
+	r.Checkpoint, r.basis = f.choose(partition)
+	if committed := f.commits[partition].Offset; r.basis == byCheckpoint && r.Offset < committed {
+		r.lostByPostgres = committed
 	}
 	if truncatedAt < r.Offset {
 		r.lostByKafka, r.Position = r.Offset, sink.Position{Offset: truncatedAt, Epoch: noEpoch}
 		r.Origin.Offset = min(r.Origin.Offset, truncatedAt)
 	}
-	if r.Offset < log.start {
-		r.removed, r.Position = r.Offset, sink.Position{Offset: log.start, Epoch: noEpoch}
+	if start := f.log.partitions[partition].start; r.Offset < start {
+		r.removed, r.Position = r.Offset, sink.Position{Offset: start, Epoch: noEpoch}
 	}
 	return r
 }

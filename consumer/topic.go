@@ -39,6 +39,8 @@ type partition struct {
 	failed   *cursor
 	failures int
 	retryAt  time.Time
+	// resumedAt is when the cursor was made.
+	resumedAt time.Time
 	// truncatedAt is where Kafka's log diverged from what was read, until that is dealt with.
 	truncatedAt int64
 }
@@ -98,6 +100,7 @@ func (t *topic) each(visit func(*partition, cursorState)) {
 // uncommitted is a checkpoint that Kafka does not have yet.
 type uncommitted struct {
 	sink.Checkpoint
+	topic     *topic
 	topicID   [16]byte
 	partition *partition
 }
@@ -108,18 +111,16 @@ func (t *topic) uncommitted() (pending []uncommitted) {
 			return
 		}
 		if checkpoint := p.cursor.checkpointAt(state.stored); checkpoint != p.inKafka {
-			pending = append(pending, uncommitted{checkpoint, t.log.id, p})
+			pending = append(pending, uncommitted{checkpoint, t, t.log.id, p})
 		}
 	})
 	return pending
 }
 
-func (t *topic) committed(sent []uncommitted) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, u := range sent {
-		u.partition.inKafka = u.Checkpoint
-	}
+func (u uncommitted) done() {
+	u.topic.mu.Lock()
+	defer u.topic.mu.Unlock()
+	u.partition.inKafka = u.Checkpoint
 }
 
 const (

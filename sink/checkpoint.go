@@ -83,6 +83,8 @@ from oncesink.checkpoints where consumer_group = $1 and topic = $2`
 
 // Checkpoints reads a stream's checkpoints for the tables.
 func (db *DB) Checkpoints(ctx context.Context, stream Stream, tables []*Table) (Checkpoints, error) {
+	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
+	defer cancel()
 	return readCheckpoints(ctx, db.pool, stream, tables)
 }
 
