@@ -56,6 +56,7 @@ func New(ctx context.Context, cfg *config.Config, log *zap.Logger, m *metrics.Me
 	if c.cache, err = dedupe.Open(cfg.Redis, log); err != nil {
 		return nil, err
 	}
+	c.db.Expect(cfg.Routes)
 	registry, err := decode.NewRegistry(cfg.Registry)
 	if err != nil {
 		return nil, err
@@ -104,6 +105,9 @@ func (c *Consumer) patiently(ctx context.Context, step func(context.Context) err
 // finishes the batches in hand, commits and leaves the group.
 func (c *Consumer) Run(ctx context.Context, untilCaughtUp bool) error {
 	err := c.patiently(ctx, c.db.Migrate)
+	if err == nil {
+		err = c.patiently(ctx, c.fillLedgers)
+	}
 	if err == nil {
 		err = c.runMember(ctx, untilCaughtUp)
 	}

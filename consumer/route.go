@@ -58,10 +58,28 @@ func (r *route) reload(ctx context.Context) (*sink.Table, error) {
 		}
 		r.log.Info("the table changed", zap.String("table", table.Name), zap.Strings("configured_columns_gone", table.Plan.Missing))
 	}
+	for _, sql := range table.MissingIndexes() {
+		r.log.Warn("no index finds the rows of duplicates, so each lookup reads the whole table", zap.String("fix", sql))
+	}
 	planned := &plannedTable{Table: table}
 	planned.encoders.New = func() any { return table.Plan.NewEncoder() }
 	r.table.Store(planned)
 	return table, nil
+}
+
+// fillLedgers does the slow part of a ledger's first use before the member takes any partition.
+func (c *Consumer) fillLedgers(ctx context.Context) error {
+	for _, r := range c.routes {
+		if table := r.table.Load(); table.NeedsFill() {
+			r.log.Info("filling the ledger from the table's rows", zap.String("table", table.Name))
+			start := time.Now()
+			if err := table.Prepare(ctx); err != nil {
+				return err
+			}
+			r.log.Info("the ledger is filled", zap.Duration("took", time.Since(start)))
+		}
+	}
+	return nil
 }
 
 // load is a batch on its way into one route's table.

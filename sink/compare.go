@@ -121,7 +121,7 @@ func (c *comparison) try(ctx context.Context, rows []mapping.Row, compared []int
 			f.Differs, f.Key, f.Row = differs, values[1], values[2]
 		}
 	}
-	err := t.search(ctx, c.conn, s, sent)
+	_, err := t.search(ctx, c.conn, s, sent)
 	if err == nil || !t.blamesRow(err) || hasCode(err, codeUndefinedColumn, codeUndefinedTable, codeUndefinedFunction) {
 		return err == nil, err
 	}
@@ -220,10 +220,4 @@ func differsSQL(c column, sameType bool) string {
 		differs += fmt.Sprintf(` or translate(%s::text, ' "', '') collate "C" <> translate(%s::text, ' "', '')`, stored, given)
 	}
 	return fmt.Sprintf("case num_nulls(%s, %s) when 0 then %s when 1 then true else false end", stored, given, differs)
-}
-
-// RepeatedKeys calls visit for each key, a JSON object, that several rows have
-// in the tables of a ledger route's key space. It reads those tables once.
-func (t *Table) RepeatedKeys(ctx context.Context, visit func(key json.RawMessage, rows int) error) error {
-	return nil
 }

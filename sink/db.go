@@ -29,6 +29,8 @@ type DB struct {
 	pool *pgxpool.Pool
 	cfg  config.Postgres
 	name string
+	// routes are those of the whole configuration; see Expect.
+	routes []config.Route
 }
 
 // Open prepares the pool. It does not connect.

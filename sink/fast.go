@@ -18,7 +18,8 @@ import (
 // The missing rows are never added here: a second sorted run can deadlock.
 func (t *Table) fast(b *Batch, marks *Marks) writeFunc {
 	return func(ctx context.Context, conn *pgx.Conn) (written, error) {
-		fresh := b.rows(func(key int) bool { return !marks.Seen[key] })
+		isFresh := func(key int) bool { return !marks.Seen[key] }
+		fresh := b.rows(isFresh)
 		seen := b.rows(func(key int) bool { return marks.Seen[key] })
 		copyFresh := func() error { return t.copyRows(ctx, conn, fresh) }
 		confirmSeen := func() error {
@@ -42,7 +43,11 @@ func (t *Table) fast(b *Batch, marks *Marks) writeFunc {
 				return written{}, err
 			}
 		}
-		return written{inserted: len(fresh)}, nil
+		w := written{inserted: len(fresh)}
+		if t.answers() {
+			w.fresh = b.firsts(isFresh)
+		}
+		return w, nil
 	}
 }
 
@@ -56,13 +61,22 @@ func (t *Table) copyRows(ctx context.Context, conn *pgx.Conn, rows []mapping.Row
 	if err != nil {
 		return err
 	}
+	if t.ledger != nil {
+		if err := t.ledger.copyEntries(ctx, conn, set); err != nil {
+			return err
+		}
+	}
+	return t.copyInto(ctx, conn, t.Name, t.names(set.sent), set)
+}
+
+func (t *Table) copyInto(ctx context.Context, conn *pgx.Conn, table string, columns []string, set rowSet) (err error) {
 	format, appendRows := "binary", t.appendBinary
 	if t.sendsText(set.sent) {
 		format, appendRows = "text", t.appendText
 	}
 	buf := copyBuffers.Get().(*[]byte)
 	*buf = appendRows((*buf)[:0], set)
-	sql := fmt.Sprintf("copy %s (%s) from stdin (format %s)", t.Name, quoteList(t.names(set.sent)), format)
+	sql := fmt.Sprintf("copy %s (%s) from stdin (format %s)", table, quoteList(columns), format)
 	if _, err = conn.PgConn().CopyFrom(ctx, bytes.NewReader(*buf), sql); err == nil {
 		copyBuffers.Put(buf) // after an error, pgconn may still be reading it
 	}

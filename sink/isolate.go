@@ -66,22 +66,15 @@ func (s *isolation) bisect(ctx context.Context, entries []Entry) error {
 // insert writes the entries and checks their deferred constraints, which would otherwise fail the commit.
 func (s *isolation) insert(ctx context.Context, entries []Entry) error {
 	if !s.saved {
-		if _, err := s.conn.Exec(ctx, "savepoint good"); err != nil {
+		if _, err := s.conn.Exec(ctx, "set constraints all deferred; savepoint good"); err != nil {
 			return err
 		}
 		s.saved = true
 	}
-	var statements pgconn.Batch
-	statements.ExecParams("set constraints all deferred", nil, nil, nil, nil)
-	if err := s.table.queueInsert(ctx, s.conn, &statements, rowsOf(entries), ""); err != nil {
-		return err
-	}
-	for _, sql := range []string{"set constraints all immediate", "release good", "savepoint good"} {
-		statements.ExecParams(sql, nil, nil, nil, nil)
-	}
-	inserted, err := runInsert(ctx, s.conn, &statements)
+	w, err := s.table.insert(ctx, s.conn, entries, offsetOrder,
+		"set constraints all immediate", "release good", "set constraints all deferred", "savepoint good")
 	if err == nil {
-		s.inserted += inserted
+		s.add(w)
 	}
 	return err
 }

@@ -11,7 +11,7 @@ import (
 	"oncesink/internal/mapping"
 )
 
-// key is the business key, and the unique index that guards it.
+// key is the business key, and how its unique index or its ledger compares it.
 type key struct {
 	columns []string
 	parts   []keyPart
@@ -90,9 +90,13 @@ func readKey(ctx context.Context, tx pgx.Tx, rel relation, columns []column, con
 		return key{}, err
 	}
 	k := key{columns: names, parts: index.Parts}
-	k.exact = !slices.ContainsFunc(k.parts, func(p keyPart) bool { return !p.IsColumn || !p.Bytewise }) &&
-		!slices.ContainsFunc(columns, func(c column) bool { return slices.Contains(names, c.Name) && !equalsBytewise(c.Type) })
+	k.exact = k.isExact(columns)
 	return k, nil
+}
+
+func (k key) isExact(columns []column) bool {
+	return !slices.ContainsFunc(k.parts, func(p keyPart) bool { return !p.IsColumn || !p.Bytewise }) &&
+		!slices.ContainsFunc(columns, func(c column) bool { return slices.Contains(k.columns, c.Name) && !equalsBytewise(c.Type) })
 }
 
 func equalsBytewise(t *mapping.Type) bool {

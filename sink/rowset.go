@@ -39,6 +39,11 @@ func leading(rows []mapping.Row, n int) rowSet {
 	return rowSet{rows: rows, sent: slices.Repeat([]bool{true}, n)}
 }
 
+// only returns the rows at the positions.
+func (s rowSet) only(positions []int) rowSet {
+	return rowSet{rows: pick(s.rows, positions), sent: s.sent}
+}
+
 func (t *Table) names(sent []bool) []string {
 	var names []string
 	for i := range sent {
@@ -80,7 +85,8 @@ func (t *Table) completeRows(ctx context.Context, conn *pgx.Conn, rows []mapping
 	set := leading(rows, len(t.columns))
 	var partly []int
 	for i, n := range absent {
-		if set.sent[i] = n < len(rows); set.sent[i] && n > 0 {
+		// A ledger must know the partition value, so that default is always computed first.
+		if set.sent[i] = n < len(rows) || t.ledger != nil && t.ledger.remembers(t.columns[i].Name); set.sent[i] && n > 0 {
 			partly = append(partly, i)
 		}
 	}

@@ -44,9 +44,14 @@ type search struct {
 	found func(position int, values [][]byte)
 }
 
+// keySearch finds out which keys are stored, and no more.
+func (t *Table) keySearch() search {
+	return search{width: t.Plan.KeyColumns, selected: func(probe) string { return "true" }, found: func(int, [][]byte) {}}
+}
+
 func wantedKey(i int) string { return quote(fmt.Sprint("oncesink key ", i)) }
 
-// keySelection computes the key's parts from a row of the table or of an input.
+// selection computes the key's parts from a row of the table or of an input.
 func (k key) selection() string {
 	selected := make([]string, len(k.parts))
 	for i, part := range k.parts {
@@ -71,6 +76,9 @@ func (t *Table) wantedSQL(in input) string {
 
 // ask runs the probes in one statement, and so on one snapshot. It returns the positions that none of them found.
 func (t *Table) ask(ctx context.Context, conn *pgx.Conn, s search, probes []probe, rows []mapping.Row, positions []int) ([]int, error) {
+	if len(positions) == 0 {
+		return nil, nil
+	}
 	in := t.input(leading(pick(rows, positions), s.width))
 	branches := pluck(probes, func(p probe) string { return p.sql(s.selected(p)) })
 	result := in.run(ctx, conn, fmt.Sprintf("with wanted as %s %s", t.wantedSQL(in), strings.Join(branches, " union all ")))

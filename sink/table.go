@@ -25,8 +25,10 @@ type Table struct {
 	route    config.Route
 	relation relation
 	// columns runs parallel to Plan.Columns.
-	columns     []column
-	key         key
+	columns []column
+	key     key
+	// ledger is nil where a unique index guards the key.
+	ledger      *ledger
 	constraints map[string][]string
 	// watched are the relations whose columns the plan depends on.
 	watched     []uint32
@@ -72,7 +74,7 @@ func (t *Table) load(ctx context.Context, tx pgx.Tx, planner Planner) (err error
 		return err
 	}
 	t.watched = append(composites, t.relation.OID)
-	if t.key, err = readKey(ctx, tx, t.relation, columns, t.route.Key); err != nil {
+	if err := t.loadKey(ctx, tx, columns); err != nil {
 		return err
 	}
 	if t.constraints, err = readConstraints(ctx, tx, t.relation.OID); err != nil {
@@ -91,8 +93,22 @@ func (t *Table) load(ctx context.Context, tx pgx.Tx, planner Planner) (err error
 		return unsuitable("%v", err)
 	}
 	for _, planned := range t.Plan.Columns {
-		t.columns = append(t.columns, columns[slices.IndexFunc(columns, func(c column) bool { return c.Name == planned.Name })])
+		t.columns = append(t.columns, columnNamed(columns, planned.Name))
 	}
+	return nil
+}
+
+func (t *Table) loadKey(ctx context.Context, tx pgx.Tx, columns []column) (err error) {
+	if t.route.UniqueBy != config.UniqueByLedger {
+		t.key, err = readKey(ctx, tx, t.relation, columns, t.route.Key)
+		return err
+	}
+	space, err := t.db.readKeySpace(ctx, tx, t.route, false)
+	if err != nil {
+		return err
+	}
+	t.key, t.ledger = space.holders[0].key, &ledger{table: t}
+	t.ledger.current.Store(space)
 	return nil
 }
 
@@ -102,6 +118,9 @@ func (t *Table) Same(other *Table) bool { return t.fingerprint == other.fingerpr
 // KeySpace names the set of keys that the table holds. Tables that share a
 // Redis stay apart, and a table that is created again starts with no marks.
 func (t *Table) KeySpace() string {
+	if t.route.KeySpace != "" {
+		return fmt.Sprint(t.db.name, t.ledger.space().ledger)
+	}
 	return fmt.Sprint(t.db.name, t.Name, t.relation.OID, t.key.columns)
 }
 
@@ -176,16 +195,32 @@ func (t *Table) queueGuard(batch *pgx.Batch) { t.queueGuardIn(batch, "row exclus
 
 func (t *Table) queueGuardIn(batch *pgx.Batch, mode string) {
 	batch.Queue("lock table only " + t.Name + " in " + mode + " mode")
-	batch.Queue(fingerprintSQL, t.Name, t.watched).QueryRow(func(row pgx.Row) error {
+	batch.Queue(fingerprintSQL, t.Name, t.watched).QueryRow(sameFingerprint(t.fingerprint, ErrTableChanged))
+}
+
+// sameFingerprint reads a fingerprint, and fails with changed if it is not the known one.
+func sameFingerprint(known string, changed error) func(pgx.Row) error {
+	return func(row pgx.Row) error {
 		var fingerprint string
 		if err := row.Scan(&fingerprint); err != nil {
 			return err
 		}
-		if fingerprint != t.fingerprint {
-			return ErrTableChanged
+		if fingerprint != known {
+			return changed
 		}
 		return nil
-	})
+	}
+}
+
+// queueLock takes the lock that all writers of the same keys have in common.
+func (t *Table) queueLock(batch *pgx.Batch, lockSQL string) {
+	if t.ledger == nil {
+		batch.Queue(lockSQL, "oncesink table "+t.Name)
+		return
+	}
+	space := t.ledger.space()
+	batch.Queue(lockSQL, space.lockName())
+	space.queueGuard(batch)
 }
 
 // readConstraints returns the columns of each constraint and index, by the name that errors give.

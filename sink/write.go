@@ -32,7 +32,26 @@ type Result struct {
 // written is what a way of writing reports: the rows that it added, and those that Postgres refused.
 type written struct {
 	inserted int
+	// fresh are the entries that became rows. Only a route with outcomes keeps them.
+	fresh    []Entry
 	rejected []Rejection
+}
+
+func (w *written) add(more written) {
+	w.inserted += more.inserted
+	w.fresh = append(w.fresh, more.fresh...)
+}
+
+// answers reports whether the route has outcomes.
+func (t *Table) answers() bool { return t.route.Outcomes != nil }
+
+// wrote reports that the entries at the positions became rows.
+func (t *Table) wrote(entries []Entry, positions []int) written {
+	w := written{inserted: len(positions)}
+	if t.answers() {
+		w.fresh = pick(entries, positions)
+	}
+	return w
 }
 
 type writeFunc func(context.Context, *pgx.Conn) (written, error)
@@ -95,7 +114,13 @@ const aloneFor = 5 * time.Second
 // Writes in key order cannot deadlock, but those in offset order can. Every
 // write therefore shares a lock on the table, and after a deadlock takes it alone.
 func (t *Table) commit(ctx context.Context, b *Batch, marks *Marks, write writeFunc) (Result, error) {
-	for {
+	for prepare := t.NeedsFill(); ; {
+		if prepare {
+			if err := t.Prepare(ctx); err != nil {
+				// Not wrapped: no error here may pass for the rejection of a row.
+				return Result{}, errors.New(err.Error())
+			}
+		}
 		var opening pgx.Batch
 		lock := sharedLockSQL
 		alone := time.Now().Unix() < t.aloneUntil.Load()
@@ -107,7 +132,7 @@ func (t *Table) commit(ctx context.Context, b *Batch, marks *Marks, write writeF
 		}
 		t.queueGuard(&opening)
 		t.queueAdvance(&opening, b)
-		opening.Queue(lock, "oncesink table "+t.Name)
+		t.queueLock(&opening, lock)
 
 		var result Result
 		err := t.db.transact(ctx, &opening, func(ctx context.Context, conn *pgx.Conn) error {
@@ -124,6 +149,9 @@ func (t *Table) commit(ctx context.Context, b *Batch, marks *Marks, write writeF
 		})
 		if err == nil {
 			return result, nil
+		}
+		if prepare = errors.Is(err, errSpaceChanged); prepare {
+			continue
 		}
 		if alone || !hasCode(err, codeDeadlock) {
 			return Result{}, err

@@ -1,0 +1,166 @@
+package sink
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"oncesink/config"
+)
+
+// patientSQL lifts the limits of a batch from work that takes as long as a table
+// is large. The server still gives it up when the client has gone.
+const patientSQL = `select set_config('lock_timeout', '0', true), set_config('statement_timeout', '0', true),
+	(select set_config(name, '0', true) from pg_settings where name = 'transaction_timeout'),
+	case when version() ~* 'linux|darwin|bsd' then set_config('client_connection_check_interval', '2s', true) end`
+
+// patiently runs body in a transaction that only ctx bounds.
+func (db *DB) patiently(ctx context.Context, body func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, settingsSQL+";"+patientSQL); err != nil {
+			return err
+		}
+		return body(tx)
+	})
+}
+
+// NeedsFill reports whether the route has a ledger that has yet to be given the keys of existing rows.
+func (t *Table) NeedsFill() bool { return t.ledger != nil && !t.ledger.space().ready() }
+
+// PendingLedgerSQL returns the statements that create the route's ledger, for an
+// administrator to run where the role may not. It is empty if there is nothing to create.
+func (t *Table) PendingLedgerSQL() string {
+	if t.ledger == nil {
+		return ""
+	}
+	return t.ledger.space().createSQL()
+}
+
+// Prepare creates the route's ledger, if it has one, and fills it from the rows
+// that its tables hold. Any number of members may call it at once. Write calls it when it has to.
+func (t *Table) Prepare(ctx context.Context) error {
+	if t.ledger == nil {
+		return nil
+	}
+	t.ledger.preparing.Lock()
+	defer t.ledger.preparing.Unlock()
+	s, err := t.db.fill(ctx, t.route, false)
+	if err != nil {
+		return fmt.Errorf("table %s: fill its ledger: %w", t.Name, err)
+	}
+	t.ledger.current.Store(s)
+	return nil
+}
+
+// FillLedger gives a ledger route's ledger the keys and the partition values of
+// all rows, whoever wrote them. Writes to the key space wait for it. It returns the space's name.
+func (db *DB) FillLedger(ctx context.Context, route config.Route) (string, error) {
+	s, err := db.fill(ctx, route, true)
+	if err != nil {
+		return "", fmt.Errorf("table %s: fill its ledger: %w", route.Table, err)
+	}
+	return s.name, nil
+}
+
+// fill is one transaction, so a table is registered only with all of its keys.
+func (db *DB) fill(ctx context.Context, route config.Route, again bool) (s *keySpace, err error) {
+	err = db.patiently(ctx, func(tx pgx.Tx) error {
+		if s, err = db.readKeySpace(ctx, tx, route, true); err != nil || s.ready() && !again {
+			return err
+		}
+		if _, err := tx.Exec(ctx, exclusiveLockSQL, s.lockName()); err != nil {
+			return err
+		}
+		// Another member may have done it all in the meantime.
+		if s, err = db.readKeySpace(ctx, tx, route, true); err != nil {
+			return err
+		}
+		if err := s.create(ctx, tx); err != nil {
+			return err
+		}
+		for _, h := range s.holders {
+			if again || !h.filled {
+				if err := s.fillFrom(ctx, tx, h); err != nil {
+					return err
+				}
+			}
+		}
+		s, err = db.readKeySpace(ctx, tx, route, true)
+		return err
+	})
+	return s, err
+}
+
+func (s *keySpace) createSQL() string {
+	var sql strings.Builder
+	if len(s.ledgerColumns) == 0 {
+		fmt.Fprintf(&sql, "CREATE TABLE %s (", s.ledger)
+		for i, typ := range s.holders[0].keyTypes {
+			fmt.Fprintf(&sql, "%s %s, ", ledgerKey(i), typ)
+		}
+		fmt.Fprintf(&sql, "PRIMARY KEY (%s));\nCOMMENT ON TABLE %s IS %s;\n", s.keyList(), s.ledger, literal("The keys of "+s.name))
+	}
+	have := slices.Clone(s.ledgerColumns)
+	for _, h := range s.holders {
+		for _, p := range h.places {
+			if !h.filled && !slices.Contains(have, p.name()) {
+				have = append(have, p.name())
+				fmt.Fprintf(&sql, "ALTER TABLE %s ADD %s %s;\n", s.ledger, p.name(), p.Type)
+			}
+		}
+	}
+	return sql.String()
+}
+
+func (s *keySpace) create(ctx context.Context, tx pgx.Tx) error {
+	sql := s.createSQL()
+	if sql == "" {
+		return nil
+	}
+	_, err := tx.Exec(ctx, sql)
+	if hasCode(err, codeNoPrivilege) {
+		return unsuitable("%v; have an administrator run:\n%sGRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s;",
+			err, sql, s.ledger, quote(tx.Conn().Config().User))
+	}
+	if err != nil {
+		return err
+	}
+	return tx.QueryRow(ctx, readableColumnsSQL, s.ledger, true).Scan(&s.ledgerColumns)
+}
+
+const (
+	// A table that moves to another key space leaves its old one, where its keys would go out of date.
+	leaveSQL = `delete from oncesink.ledger_tables
+		where table_name = $2 and (key_space = $1 or key_columns @> $3::text[] and key_columns <@ $3::text[]) returning ledger::oid`
+	registerSQL = `insert into oncesink.ledger_tables (key_space, table_name, key_columns, table_oid, ledger)
+		values ($1, $2, $3::text[], $4::oid, $5::regclass)`
+	abandonedSQL = `select 'drop table ' || oid::regclass from pg_class
+		where oid = any($1::oid[]) and relnamespace = 'oncesink'::regnamespace and relname ~ '^ledger_[0-9a-f]{16}$'
+			and pg_has_role(relowner, 'usage') and oid not in (select ledger from oncesink.ledger_tables)`
+)
+
+// fillFrom adds a table's keys and registers it. It drops the ledgers that this leaves with no table.
+func (s *keySpace) fillFrom(ctx context.Context, tx pgx.Tx, h holder) error {
+	places := s.remembered(h)
+	from := fmt.Sprintf("%s where num_nulls(%s) = 0", h.Name, h.key.sql())
+	if _, err := tx.Exec(ctx, s.insertSQL(h, places, firstOfEachKeySQL(h, places, from, ""), moveSQL(places))); err != nil {
+		return err
+	}
+	rows, _ := tx.Query(ctx, leaveSQL, s.name, h.Name, h.paired)
+	left, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
+	if err != nil {
+		return err
+	}
+	if _, err := tx.Exec(ctx, registerSQL, s.name, h.Name, h.paired, h.OID, s.ledger); err != nil {
+		return err
+	}
+	rows, _ = tx.Query(ctx, abandonedSQL, left)
+	drops, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err == nil && len(drops) > 0 {
+		_, err = tx.Exec(ctx, strings.Join(drops, ";"))
+	}
+	return err
+}

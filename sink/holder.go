@@ -1,0 +1,153 @@
+package sink
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/zeebo/xxh3"
+
+	"oncesink/config"
+)
+
+// holder is one of the tables in which the rows of a key space are.
+type holder struct {
+	relation
+	columns []column
+	key     key
+	// paired are the key's columns in the order of the ledger's, and keyTypes their types there.
+	paired, keyTypes []string
+	places           []place
+	partitions       int
+	// indexed is set when an index finds a key in each partition.
+	indexed bool
+	// filled is set when the ledger has been given the table's keys.
+	filled bool
+}
+
+// place is a partition column, whose value the ledger remembers.
+type place struct {
+	Column string
+	// Type keeps the column's modifier, so the ledger rounds as the table does.
+	Type string
+	// Ordered places let Postgres rule partitions out by a range of values.
+	Ordered bool
+}
+
+// name is the ledger's column. Tables with the same partition column share it.
+func (p place) name() string {
+	return fmt.Sprintf("place_%08x", uint32(xxh3.HashString(p.Column+" "+p.Type)))
+}
+
+func ledgerKey(i int) string { return fmt.Sprint("key_", i+1) }
+
+const collateSQL = `coalesce((select format(' collate %s.%I', collnamespace::regnamespace, collname) from pg_collation where oid = attcollation), '')`
+
+// keyPartSQL compares a column as a unique index on it would. The types with
+// no operator class of their own, such as varchar and enums, use a built-in one.
+const keyPartSQL = `
+select ` + collateSQL + `, coalesce((select collisdeterministic from pg_collation where oid = attcollation), true),
+	coalesce((select format('operator(%s.%s)', oprnamespace::regnamespace, oprname)
+		from pg_opclass join pg_am on pg_am.oid = opcmethod
+		join pg_amop on amopfamily = opcfamily and amoplefttype = opcintype and amoprighttype = opcintype and amopstrategy = 3
+		join pg_operator on pg_operator.oid = amopopr
+		where amname = 'btree' and opcdefault and opcintype = $3::oid), 'operator(pg_catalog.=)')
+from pg_attribute where attrelid = $1::oid and attname = $2`
+
+const placesSQL = `
+select attname::text, format_type(case typtype when 'd' then typbasetype else atttypid end, greatest(atttypmod, typtypmod)) || ` + collateSQL + `, ordered
+from (
+	select attname, bool_or(partstrat <> 'h')
+	from pg_partition_tree($1::oid) join pg_partitioned_table on partrelid = relid
+	join pg_attribute on attrelid = relid and attnum = any(partattrs) group by attname
+) as partitioning (name, ordered)
+join pg_attribute on attrelid = $1::oid and attname = name join pg_type on pg_type.oid = atttypid
+where attidentity <> 'a' and name <> all($2::text[]) order by attnum`
+
+// An index serves when it has all of the key's columns, and starts with one.
+const indexedSQL = `
+with served as (
+	select indrelid from pg_index join pg_attribute first on attrelid = indrelid and attnum = indkey[0]
+	where indisvalid and indpred is null and attname = any($2::text[]) and indcollation[0] = attcollation
+		and (select amname from pg_class join pg_am on pg_am.oid = relam where pg_class.oid = indexrelid) in ('btree', 'hash')
+		and $2::text[] <@ array(select attname::text from pg_attribute where attrelid = indrelid and attnum = any(indkey[0:indnkeyatts - 1]))
+		and indrelid in (select relid from pg_partition_tree($1::oid) union select $1::oid))
+select count(*), $1::oid in (select indrelid from served) or coalesce(bool_and(relid in (select indrelid from served)), false)
+from pg_partition_tree($1::oid) where isleaf`
+
+// readHolder describes a table of a ledger route. In a named key space, key
+// columns pair with those of the other tables in the order in which they are configured.
+func readHolder(ctx context.Context, tx pgx.Tx, rel relation, configured []string, named bool) (h holder, err error) {
+	h.relation = rel
+	if rel.RowSecurity {
+		return h, unsuitable("row-level security may hide a stored row, which the ledger would then store again; " +
+			"give the role BYPASSRLS, or use a unique index")
+	}
+	if len(configured) == 0 {
+		return h, unsuitable("unique_by: ledger needs the route's key: the columns that identify a record")
+	}
+	if h.columns, _, err = readColumns(ctx, tx, rel.OID); err != nil {
+		return h, err
+	}
+	if h.key.columns, err = keyColumns(h.columns, configured); err != nil {
+		return h, err
+	}
+	h.paired = h.key.columns
+	if named {
+		h.paired = pluck(configured, func(name string) string {
+			names, _ := keyColumns(h.columns, []string{name})
+			return names[0]
+		})
+	}
+	for _, name := range h.paired {
+		if err := h.readKeyPart(ctx, tx, columnNamed(h.columns, name)); err != nil {
+			return h, err
+		}
+	}
+	h.key.exact = h.key.isExact(h.columns)
+	rows, _ := tx.Query(ctx, placesSQL, rel.OID, h.paired)
+	if h.places, err = pgx.CollectRows(rows, pgx.RowToStructByPos[place]); err != nil {
+		return h, err
+	}
+	err = tx.QueryRow(ctx, indexedSQL, rel.OID, h.paired).Scan(&h.partitions, &h.indexed)
+	return h, err
+}
+
+func (h *holder) readKeyPart(ctx context.Context, tx pgx.Tx, c column) error {
+	if _, err := tx.Exec(ctx, fmt.Sprintf("select null::%s order by 1", c.base)); hasCode(err, codeUndefinedFunction) {
+		return unsuitable("the key column %s has the type %s, which Postgres cannot index", c.Name, c.declared)
+	} else if err != nil {
+		return err
+	}
+	part := keyPart{Expression: quote(c.Name), IsColumn: true}
+	if err := tx.QueryRow(ctx, keyPartSQL, h.OID, c.Name, c.Type.OID).Scan(&part.Collate, &part.Bytewise, &part.Equals); err != nil {
+		return err
+	}
+	typ := c.base
+	if c.Type.Name == "varchar" {
+		typ = "text"
+	}
+	h.key.parts, h.keyTypes = append(h.key.parts, part), append(h.keyTypes, typ+part.Collate)
+	return nil
+}
+
+func columnNamed(columns []column, name string) column {
+	return columns[slices.IndexFunc(columns, func(c column) bool { return c.Name == name })]
+}
+
+// spaceName is the route's key_space. Without one, the routes of a table and key share a space.
+func (h *holder) spaceName(route config.Route) string {
+	if route.KeySpace != "" {
+		return route.KeySpace
+	}
+	return fmt.Sprintf("%s (%s)", h.Name, strings.Join(h.paired, ", "))
+}
+
+func (h *holder) storedKey(i int) string { return "stored." + quote(h.paired[i]) }
+
+// LookupIndexSQL returns the statement that makes the plain index by which a ledger route finds its rows.
+func LookupIndexSQL(table string, key []string) string {
+	return fmt.Sprintf("CREATE INDEX ON %s (%s);", table, quoteList(key))
+}

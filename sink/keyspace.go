@@ -1,0 +1,230 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/zeebo/xxh3"
+
+	"oncesink/config"
+)
+
+// keySpace is a ledger and the tables that share it, as the catalog described them at one moment.
+type keySpace struct {
+	name string
+	// ledger is the ledger's table. Its name depends on the key's types, so a
+	// retyped key gets a new one.
+	ledger string
+	// ledgerColumns is empty where the ledger does not exist, or cannot be read.
+	ledgerColumns []string
+	// holders starts with the route's own table.
+	holders []holder
+	// fingerprint is empty until the oncesink schema can be read.
+	fingerprint string
+}
+
+// errSpaceChanged means that the key space must be prepared before the write is tried again.
+var errSpaceChanged = errors.New("the key space changed")
+
+// Expect names all routes of the configuration, so that the rows of every table
+// in a key space count from the first write to any of them. Call it before LoadTable.
+func (db *DB) Expect(routes []config.Route) { db.routes = routes }
+
+// registration is a row of oncesink.ledger_tables, or a route that has none yet.
+type registration struct {
+	Table      string
+	KeyColumns []string
+	TableOID   uint32
+	Ledger     string
+}
+
+const (
+	// The catalog answers even a role that may not use the schema.
+	readableColumnsSQL = `select array(select attname::text from pg_namespace n
+		join pg_class c on relnamespace = n.oid join pg_attribute on attrelid = c.oid and attnum > 0 and not attisdropped
+		where nspname = 'oncesink' and 'oncesink.' || relname = $1 and ($2 or has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')))`
+
+	registrationsSQL = `select table_name, key_columns, table_oid::oid, coalesce((select 'oncesink.' || relname from pg_class where oid = ledger), '')
+		from oncesink.ledger_tables where key_space = $1 order by table_name`
+
+	spaceFingerprintSQL = `
+select concat('#', array(select concat(table_name, key_columns, table_oid::oid, now_oid, (select oid from pg_class where oid = ledger),
+	array(select xmin from pg_attribute where attrelid = now_oid and attnum > 0 order by attnum),
+	array(select xmin from pg_index where indrelid = now_oid order by indexrelid))
+from oncesink.ledger_tables, lateral (select to_regclass(table_name)::oid) as resolved (now_oid) where key_space = $1 order by table_name))`
+)
+
+// readKeySpace describes a ledger route's key space. Its tables are those that
+// any member has registered, and those of this configuration. It writes nothing.
+//
+// A reader does without what its role cannot read, and is only slower for it.
+func (db *DB) readKeySpace(ctx context.Context, tx pgx.Tx, route config.Route, writer bool) (*keySpace, error) {
+	rel, err := readRelation(ctx, tx, route.Table)
+	if err != nil {
+		return nil, err
+	}
+	own, err := readHolder(ctx, tx, rel, route.Key, route.KeySpace != "")
+	if err != nil {
+		return nil, err
+	}
+	s := &keySpace{name: own.spaceName(route), holders: []holder{own}}
+	s.ledger = fmt.Sprintf("oncesink.ledger_%016x", xxh3.HashString(s.name+"\x00"+strings.Join(own.keyTypes, ",")))
+	registered, err := s.readRegistrations(ctx, tx, writer)
+	if err != nil {
+		return nil, err
+	}
+	for _, other := range db.routes {
+		if other.UniqueBy == config.UniqueByLedger && other.Name != route.Name {
+			if err := s.expect(ctx, tx, route, other); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for _, r := range registered {
+		if err := s.admit(ctx, tx, r); err != nil {
+			return nil, err
+		}
+	}
+	if err := tx.QueryRow(ctx, readableColumnsSQL, s.ledger, writer).Scan(&s.ledgerColumns); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *keySpace) readRegistrations(ctx context.Context, tx pgx.Tx, writer bool) ([]registration, error) {
+	var columns []string
+	if err := tx.QueryRow(ctx, readableColumnsSQL, "oncesink.ledger_tables", writer).Scan(&columns); err != nil || len(columns) == 0 {
+		return nil, err
+	}
+	// The fingerprint comes first: a change that follows it fails the next write's guard.
+	if err := tx.QueryRow(ctx, spaceFingerprintSQL, s.name).Scan(&s.fingerprint); err != nil {
+		return nil, err
+	}
+	rows, _ := tx.Query(ctx, registrationsSQL, s.name)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[registration])
+}
+
+// readPeer returns another table's relation, or false if there is no such table.
+func readPeer(ctx context.Context, tx pgx.Tx, name string) (relation, bool, error) {
+	rel, err := readRelation(ctx, tx, name)
+	if _, gone := errors.AsType[*UnsuitableError](err); gone {
+		return rel, false, nil
+	}
+	return rel, err == nil, err
+}
+
+// expect takes in the table of another ledger route, if that is in the key space.
+func (s *keySpace) expect(ctx context.Context, tx pgx.Tx, route, other config.Route) error {
+	if route.KeySpace == "" && other.KeySpace == "" {
+		return nil
+	}
+	rel, exists, err := readPeer(ctx, tx, other.Table)
+	own, shared := s.holders[0], other.KeySpace == route.KeySpace
+	if !exists || !shared && rel.OID != own.OID {
+		return err
+	}
+	h, err := readHolder(ctx, tx, rel, other.Key, true)
+	switch {
+	case err != nil:
+		return fmt.Errorf("route %s: %w", other.Name, err)
+	case !shared && slices.Equal(h.key.columns, own.key.columns):
+		return unsuitable("route %s loads it by the same key, in another key space; give both the same key_space", other.Name)
+	case !shared:
+		return nil
+	}
+	return s.add(h)
+}
+
+// admit takes in a registered table.
+func (s *keySpace) admit(ctx context.Context, tx pgx.Tx, r registration) error {
+	if s.holder(r.Table) == nil {
+		rel, exists, err := readPeer(ctx, tx, r.Table)
+		if !exists {
+			return err
+		}
+		h, err := readHolder(ctx, tx, rel, r.KeyColumns, true)
+		if err == nil {
+			err = s.add(h)
+		}
+		if err != nil {
+			return fmt.Errorf("%s is in the key space %s: %w; if it no longer belongs there, run: DELETE FROM oncesink.ledger_tables WHERE table_name = %s;",
+				r.Table, s.name, err, literal(r.Table))
+		}
+	}
+	if h := s.holder(r.Table); h != nil {
+		h.filled = r.TableOID == h.OID && r.Ledger == s.ledger && slices.Equal(r.KeyColumns, h.paired)
+	}
+	return nil
+}
+
+func (s *keySpace) holder(table string) *holder {
+	if at := slices.IndexFunc(s.holders, func(h holder) bool { return h.Name == table }); at >= 0 {
+		return &s.holders[at]
+	}
+	return nil
+}
+
+func (s *keySpace) add(h holder) error {
+	own, known := s.holders[0], s.holder(h.Name)
+	reordered := !slices.Equal(h.paired, own.paired) && slices.Equal(slices.Sorted(slices.Values(h.paired)), slices.Sorted(slices.Values(own.paired)))
+	switch {
+	case reordered, known != nil && !slices.Equal(known.paired, h.paired):
+		return unsuitable("the routes of the key space %s name the key of %s in different ways; list the same columns in the same order", s.name, h.Name)
+	case !slices.Equal(h.keyTypes, own.keyTypes):
+		return unsuitable("the keys of the key space %s must have the same types and collations, but %s has (%s) and %s has (%s)",
+			s.name, own.Name, strings.Join(own.keyTypes, ", "), h.Name, strings.Join(h.keyTypes, ", "))
+	case known == nil:
+		s.holders = append(s.holders, h)
+	}
+	return nil
+}
+
+// ready reports whether the ledger has the keys of all its tables.
+func (s *keySpace) ready() bool {
+	return s.fingerprint != "" && !slices.ContainsFunc(s.holders, func(h holder) bool { return !h.filled })
+}
+
+func (s *keySpace) lockName() string { return "oncesink key space " + s.name }
+
+// queueGuard checks that the key space is as described. It must follow the
+// space's lock, which keeps tables from joining until the transaction ends.
+func (s *keySpace) queueGuard(batch *pgx.Batch) {
+	batch.Queue(spaceFingerprintSQL, s.name).QueryRow(sameFingerprint(s.fingerprint, errSpaceChanged))
+}
+
+// remembered returns those of a table's places that the ledger has columns for.
+func (s *keySpace) remembered(h holder) []place {
+	return slices.DeleteFunc(slices.Clone(h.places), func(p place) bool { return !slices.Contains(s.ledgerColumns, p.name()) })
+}
+
+// keyList names the ledger's key columns.
+func (s *keySpace) keyList() string {
+	return strings.Join(pluck(allPositions(len(s.holders[0].paired)), ledgerKey), ", ")
+}
+
+// literal quotes text for SQL, whatever standard_conforming_strings is.
+func literal(text string) string {
+	quoted := "'" + strings.ReplaceAll(text, "'", "''") + "'"
+	if strings.Contains(text, `\`) {
+		return "E" + strings.ReplaceAll(quoted, `\`, `\\`)
+	}
+	return quoted
+}
+
+// MissingIndexes returns a CREATE INDEX statement for each table of a ledger
+// route's key space in which a lookup has no index to use.
+func (t *Table) MissingIndexes() (statements []string) {
+	if t.ledger == nil {
+		return nil
+	}
+	for _, h := range t.ledger.space().holders {
+		if !h.indexed {
+			statements = append(statements, LookupIndexSQL(h.Name, h.paired))
+		}
+	}
+	return statements
+}

@@ -1,0 +1,93 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"oncesink/config"
+)
+
+// prunePages is how much of a ledger one transaction prunes: about 10,000 entries.
+const prunePages = 64
+
+// Pruned says how far the pruning of a ledger has come.
+type Pruned struct {
+	KeySpace string `json:"key_space"`
+	// Removed counts the entries whose rows were gone.
+	Removed int64 `json:"removed"`
+	// Done of the ledger's Pages have been read.
+	Done  int64 `json:"-"`
+	Pages int64 `json:"-"`
+}
+
+// PruneLedger removes the entries whose rows are gone from a ledger route's key
+// space. It is safe beside running members and may be interrupted. It calls
+// progress before the first batch and after each, and stops if that returns false.
+func (db *DB) PruneLedger(ctx context.Context, route config.Route, progress func(Pruned) bool) (p Pruned, err error) {
+	var s *keySpace
+	describe := func(tx pgx.Tx) (err error) {
+		if s, err = db.readKeySpace(ctx, tx, route, true); err != nil {
+			return err
+		}
+		if p.KeySpace = s.name; len(s.ledgerColumns) == 0 {
+			p.Pages = 0
+			return nil
+		}
+		return tx.QueryRow(ctx, `select pg_relation_size($1::regclass) / current_setting('block_size')::int`, s.ledger).Scan(&p.Pages)
+	}
+	for err = db.patiently(ctx, describe); err == nil && progress(p) && p.Done < p.Pages; {
+		var removed int64
+		end := min(p.Done+prunePages, p.Pages)
+		err = db.patiently(ctx, func(tx pgx.Tx) (err error) {
+			removed, err = s.prune(ctx, tx, p.Done, end)
+			return err
+		})
+		if err == nil {
+			p.Removed, p.Done = p.Removed+removed, end
+		} else if errors.Is(err, errSpaceChanged) {
+			err = db.patiently(ctx, describe)
+		}
+	}
+	if err != nil {
+		return p, fmt.Errorf("table %s: prune its ledger: %w", route.Table, err)
+	}
+	return p, nil
+}
+
+// prune works as a writer does: it locks the entries that seem to have no row, and
+// looks again in a new statement. It passes over those that a writer holds.
+func (s *keySpace) prune(ctx context.Context, tx pgx.Tx, fromPage, toPage int64) (int64, error) {
+	var opening pgx.Batch
+	opening.Queue(sharedLockSQL, s.lockName())
+	s.queueGuard(&opening)
+	if err := tx.SendBatch(ctx, &opening).Close(); err != nil {
+		return 0, err
+	}
+	var suspects []string
+	err := tx.QueryRow(ctx, fmt.Sprintf(`select array(select ctid::text from %s as entry
+		where ctid >= '(%d,0)' and ctid < '(%d,0)' and %s for update of entry skip locked)`, s.ledger, fromPage, toPage, s.rowlessSQL(true))).Scan(&suspects)
+	if err != nil || len(suspects) == 0 {
+		return 0, err
+	}
+	tag, err := tx.Exec(ctx, fmt.Sprintf("delete from %s as entry where ctid = any($1::text[]::tid[]) and %s", s.ledger, s.rowlessSQL(false)), suspects)
+	return tag.RowsAffected(), err
+}
+
+// rowlessSQL is the condition that no table has the row of "entry". With guided,
+// it looks only where the entry says.
+func (s *keySpace) rowlessSQL(guided bool) string {
+	return strings.Join(pluck(s.holders, func(h holder) string {
+		conditions := pluck(allPositions(len(h.paired)), func(i int) string {
+			return fmt.Sprintf("%s %s entry.%s", h.storedKey(i), h.key.parts[i].Equals, ledgerKey(i))
+		})
+		sql := strings.Join(conditions, " and ")
+		if places := s.remembered(h); guided && h.indexed && len(places) > 0 {
+			sql += inPlaceSQL(places) + " offset 0"
+		}
+		return fmt.Sprintf("not exists (select from %s as stored where %s)", h.Name, sql)
+	}), " and ")
+}
