@@ -28,6 +28,9 @@ type recordCase struct {
 	schema, topic string
 }
 
+// oddSettings are a server's habits of reading and writing text, on which no value may depend.
+const oddSettings = "-c DateStyle=SQL,DMY -c TimeZone=Asia/Kolkata -c IntervalStyle=sql_standard -c extra_float_digits=0 -c bytea_output=escape -c array_nulls=off"
+
 var docExample = regexp.MustCompile("(?s)```yaml\n(# example.*?)```")
 
 func readCases(t *testing.T) (cases []recordCase) {
@@ -77,6 +80,8 @@ func TestEveryCaseHoldsWithRedisUpOrDownAtAnyBatchSizeAndTwice(t *testing.T) {
 				}
 				if batch == "1" {
 					env.Set("batch.max_records", 1)
+				} else {
+					env.Environ = []string{"PGOPTIONS=" + oddSettings}
 				}
 				env.Routes = nil
 				for _, c := range cases {

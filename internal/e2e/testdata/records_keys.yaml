@@ -193,3 +193,41 @@
   setup: create table "a.b %s $1"("%d $2" text primary key, "x y" int, "größe" int)
   records: ['{"%d $2":"a","x y":1,"GRÖßE":2}', '{"%d $2":"a","x y":2}']
   want: ('a',1,2)
+
+- name: zero and minus zero are one float key
+  setup: create table t(id float8 primary key, v int)
+  records: ['{"id":-0.0,"v":1}', '{"id":0,"v":2}', '{"id":9007199254740993,"v":3}', '{"id":"NaN","v":4}', '{"id":"nan","v":5}']
+  want: ('-0',1), ('NaN',4)
+  dead: [2]
+
+- name: keys of types that Postgres compares by value
+  setup: create table t(j jsonb, i interval, ip inet, v int, primary key (j, i, ip))
+  records: ['{"j":{"b":1.0,"a":2},"i":"24 hours","ip":"::1","v":1}', '{"j":{"a":2,"b":1},"i":"1 day","ip":"0::0001","v":2}']
+  want: |-
+    ('{"a":2,"b":1.0}','24 hours','::1',1)
+
+- name: a key that Postgres cannot read, among duplicates
+  setup: create table t(ip inet primary key, v int)
+  records: ['{"ip":"127.0.0.1","v":1}', '{"ip":"nowhere"}', '{"ip":"nowhere"}', '{"ip":"127.0.0.1/32","v":2}']
+  want: ('127.0.0.1',1)
+  dead: [1, 2]
+  blames: [ip, ip]
+
+- name: an index expression that fails on one row
+  setup: create table t(id text, v int); create unique index on t ((id::int))
+  records: ['{"id":"01","v":1}', '{"id":"x"}', '{"id":"1","v":2}']
+  want: ('01',1)
+  dead: [1]
+
+- name: a generated column that fails on one row
+  setup: create table t(id int primary key, v int, share int generated always as (100 / v) stored)
+  columns: id, v
+  records: ['{"id":1,"v":0}', '{"id":2,"v":5}', '{"id":2,"v":0}']
+  want: (2,5)
+  dead: [0]
+
+- name: a key in a child table is not in its parent's index
+  setup: create table t(id int primary key, v int check (v > 0)); create table child() inherits (t); insert into child values (1, 9)
+  records: ['{"id":1,"v":0}', '{"id":1,"v":1}']
+  want: (1,9), (1,1)
+  dead: [0]

@@ -225,3 +225,35 @@
   records: ['{"op":"u","after":{"id":1,"v":"z"}}', '{"op":"c","after":{"id":1,"v":"a"}}', '{"op":"d","before":{"id":1}}', null, '{"id":2}']
   want: (1,'a')
   dead: [2, 4]
+
+- name: an interval with a list of fields is read as Postgres reads it
+  setup: create table t(id int primary key, v interval minute to second, h interval hour, a interval hour[])
+  records: ['{"id":1,"v":"1:30","h":"90 minutes"}', '{"id":2,"h":"5"}', '{"id":3,"a":["2 hours 5 minutes"]}']
+  want: (1,'00:01:30','01:00',null), (2,null,'05:00',null), (3,null,null,'{02:00}')
+
+- name: the sign of an interval's first field is its own
+  setup: create table t(id int primary key, v interval)
+  records: ['{"id":1,"v":"-1 day 2 hours"}', '{"id":2,"v":"-1 2:00:00"}']
+  want: (1,'-1 day +02:00'), (2,'-1 day +02:00')
+
+- name: defaults that are empty, null or exact, beside a column sent as text
+  setup: |-
+    create table t(id int primary key, p point, e text default '', n text default nullif('a', 'a'), b bytea default '\x5c00', f float8[] default array[0.1::float8 + 0.2],
+      r tstzrange default '[2026-03-01 00:00Z,)', i interval default '-1 day -2 hours', x tstzrange default tstzrange('1800-01-02 00:00Z', null))
+  records: ['{"id":1}', '{"id":2,"p":"(1,2)","e":"x","n":"y","b":"z","f":[1],"r":"empty","i":"1 day","x":"empty"}']
+  want: |-
+    (1,null,'',null,'\x5c00','{0.30000000000000004}','[2026-03-01 00:00Z,)','-1 day -2 hours','[1800-01-02 00:00Z,)'), (2,'(1,2)','x','y','z','{1}','empty','1 day','empty')
+
+- name: every tuned type beside a column sent as text
+  setup: create table t(id int primary key, p point, r real, d float8, n numeric, u uuid, day date, at timestamptz, wall timestamp, tod time, j jsonb, raw json, b bytea, ok boolean)
+  records:
+    - '{"id":1,"p":[1,2],"r":0.1,"d":1e-320,"n":-0.00012300,"u":"{6F9619FF-8B86-D011-B42D-00C04FC964FF}","day":"0044-03-15 BC","at":"0001-01-01T00:00:00+14:00","wall":"infinity","tod":"24:00:00","j":"a\\b\n","raw":{"b": 1,"a":1.0},"b":"\\x5c0a","ok":false}'
+  want: |-
+    (1,'(1,2)',0.1,'1e-320',-0.00012300,'6f9619ff-8b86-d011-b42d-00c04fc964ff','0044-03-15 BC','0001-01-01 00:00+14','infinity','24:00','"a\\b\n"','{"b": 1,"a":1.0}','\x5c0a',false)
+
+- name: short and odd types are not cut
+  setup: create table t(id int primary key, c char(2), q "char", b varbit(2), o oid, x xml, m money)
+  records: ['{"id":1,"c":"abc"}', '{"id":2,"q":"ab"}', '{"id":3,"b":"101"}', '{"id":4,"x":"<a>"}', '{"id":5,"c":"a","q":"z","b":"1","o":4294967295,"x":"<a/>","m":1.5e1}', '{"id":6,"o":4294967296}']
+  want: (5,'a','z','1',4294967295,'<a/>',15)
+  dead: [0, 1, 2, 3, 5]
+  blames: [c, q, b, x, o]
