@@ -76,14 +76,17 @@ func (db *DB) Close() { db.pool.Close() }
 //   - an acknowledged commit must survive a crash;
 //   - a locked table must not occupy the writers that other routes need;
 //   - a frozen member must not keep its locks;
-//   - compiling a statement costs more than running it on one batch.
+//   - compiling a statement costs more than running it on one batch;
+//   - a value that travels as text must mean the same on every server.
 const (
 	beginSQL    = `begin isolation level read committed`
 	settingsSQL = `select
 		case current_setting('synchronous_commit') when 'off' then set_config('synchronous_commit', 'on', true) end,
 		set_config('lock_timeout', '5s', true),
 		set_config('idle_in_transaction_session_timeout', '10s', true),
-		set_config('jit', 'off', true)`
+		set_config('jit', 'off', true),
+		set_config('array_nulls', 'on', true), set_config('intervalstyle', 'postgres', true),
+		set_config('datestyle', 'ISO', true), set_config('extra_float_digits', '1', true)`
 )
 
 // transact runs first, in the same round trip as BEGIN, then body, and commits.
