@@ -28,8 +28,12 @@ func (t *Table) allStored(ctx context.Context, conn *pgx.Conn, rows []mapping.Ro
 		return len(missing) == 0, err
 	}
 	in := t.input(leading(rows, t.Plan.KeyColumns))
+	table := t.Name
+	if len(t.relation.PartitionKey) == 0 {
+		table = "only " + table // the index does not cover tables that inherit from this one
+	}
 	// Unlike a search, this returns nothing for a key that is found.
 	result := in.run(ctx, conn, fmt.Sprintf("select 1 from %s as wanted where not exists (select from %s as stored where %s offset 0)",
-		t.wantedSQL(in), t.Name, t.ownProbe().condition))
+		t.wantedSQL(in), table, t.ownProbe().condition))
 	return len(result.Rows) == 0, result.Err
 }

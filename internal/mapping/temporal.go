@@ -218,6 +218,9 @@ func (b *codecBuilder) interval(t *Type) (codec, error) {
 	}
 	encode := func(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
 		out, err := b.appendInterval(e, dst, v)
+		if err == nil && unitHangsOnFields(out[len(dst):], t.Modifier) {
+			return dst, errIntervalUnit
+		}
 		if err == nil && b.exact() && finerThanMicros(out[len(dst):]) {
 			return dst, errKeyRounded
 		}

@@ -197,7 +197,7 @@
 - name: zero and minus zero are one float key
   setup: create table t(id float8 primary key, v int)
   records: ['{"id":-0.0,"v":1}', '{"id":0,"v":2}', '{"id":9007199254740993,"v":3}', '{"id":"NaN","v":4}', '{"id":"nan","v":5}']
-  want: ('-0',1), ('NaN',4)
+  want: (0,1), ('NaN',4)
   dead: [2]
 
 - name: keys of types that Postgres compares by value

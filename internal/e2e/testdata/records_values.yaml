@@ -226,10 +226,16 @@
   want: (1,'a')
   dead: [2, 4]
 
-- name: an interval with a list of fields is read as Postgres reads it
+- name: an interval with a list of fields takes no text that the list would give another meaning
   setup: create table t(id int primary key, v interval minute to second, h interval hour, a interval hour[])
-  records: ['{"id":1,"v":"1:30","h":"90 minutes"}', '{"id":2,"h":"5"}', '{"id":3,"a":["2 hours 5 minutes"]}']
-  want: (1,'00:01:30','01:00',null), (2,null,'05:00',null), (3,null,null,'{02:00}')
+  records:
+    - '{"id":1,"v":"0:01:30","h":"90 minutes"}'
+    - '{"id":2,"v":"1:30"}'
+    - '{"id":3,"h":"1 day 5"}'
+    - '{"id":4,"a":["1 day 5"]}'
+    - '{"id":5,"v":0,"h":"2:30","a":["2 hours 5 minutes"]}'
+  want: (1,'00:01:30','01:00',null), (5,'0','02:00','{02:00}')
+  dead: [1, 2, 3]
 
 - name: the sign of an interval's first field is its own
   setup: create table t(id int primary key, v interval)
