@@ -1,0 +1,71 @@
+package consumer
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+
+	"oncesink/internal/ui"
+)
+
+// Bound is one end of a range, as a person gave it. The zero value leaves it to the default.
+type Bound struct {
+	// text is the bound as written, which unlike a time such as 2h is the same on the next run.
+	text   string
+	kind   boundKind
+	offset int64
+	time   time.Time
+}
+
+type boundKind int
+
+const (
+	boundDefault boundKind = iota
+	boundEarliest
+	boundLatest
+	boundOffset
+	boundTime
+)
+
+// ParseBound reads earliest, latest, an offset, or a time as ui.ParseTime does.
+func ParseBound(text string, now time.Time) (Bound, error) {
+	text = strings.TrimSpace(text)
+	b := Bound{text: strings.ToLower(text)}
+	var err error
+	switch b.offset, err = strconv.ParseInt(text, 10, 64); {
+	case b.text == "earliest":
+		b.kind = boundEarliest
+	case b.text == "latest":
+		b.kind = boundLatest
+	case err == nil && b.offset >= 0:
+		b.kind = boundOffset
+	case err == nil || errors.Is(err, strconv.ErrRange):
+		return Bound{}, errors.New("no partition can have that offset")
+	default:
+		b.kind = boundTime
+		b.time, err = ui.ParseTime(text, now)
+		return b, err
+	}
+	return b, nil
+}
+
+// String says how the bound was understood.
+func (b Bound) String() string {
+	switch b.kind {
+	case boundOffset:
+		return "offset " + strconv.FormatInt(b.offset, 10)
+	case boundTime:
+		return ui.Time(b.time)
+	}
+	return b.text
+}
+
+// notBefore reports whether a range from b to other is empty in any topic.
+func (b Bound) notBefore(other Bound) bool {
+	if b.kind == boundLatest || other.kind == boundEarliest {
+		return true
+	}
+	return b.kind == other.kind &&
+		(b.kind == boundOffset && b.offset >= other.offset || b.kind == boundTime && !b.time.Before(other.time))
+}
