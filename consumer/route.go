@@ -107,6 +107,7 @@ func (r *route) newLoad(stream sink.Stream, records []*kgo.Record, advances []si
 func (l *load) close() {
 	l.marks.Release()
 	clear(l.Entries)
+	l.Retried = nil
 	l.route, l.records, l.table, l.marks, l.Rejected = nil, nil, nil, nil, nil
 	loads.Put(l)
 }

@@ -93,9 +93,14 @@ func (db *DB) letterCondition(ctx context.Context, f LetterFilter) (condition, e
 		return f.columns(), nil
 	}
 	sources, err := db.LetterSources(ctx, f)
-	return f.columns().and("(table_name, topic) in (select * from unnest(%s::text[], %s::text[]))",
+	return f.columns().ofSources("in", sources), err
+}
+
+// ofSources keeps the letters that are "in", or "not in", the sources.
+func (c condition) ofSources(operator string, sources []LetterSource) condition {
+	return c.and("(table_name, topic) "+operator+" (select * from unnest(%s::text[], %s::text[]))",
 		pluck(sources, func(s LetterSource) string { return s.table }),
-		pluck(sources, func(s LetterSource) string { return s.Stream.Topic })), err
+		pluck(sources, func(s LetterSource) string { return s.Stream.Topic }))
 }
 
 // qualifiedNamesSQL gives names as Table.Name does, and "" for a table that does not exist.

@@ -156,6 +156,17 @@ func (db *DB) DeadLetterReasons(ctx context.Context, f LetterFilter) ([]ReasonCo
 	return counts, nil
 }
 
+// CountOtherLetters counts the letters that only the filter's Routes leave out.
+func (db *DB) CountOtherLetters(ctx context.Context, f LetterFilter) (n int64, err error) {
+	sources, err := db.LetterSources(ctx, f)
+	if err != nil {
+		return 0, err
+	}
+	where := f.columns().ofSources("not in", sources)
+	err = db.pool.QueryRow(ctx, "select count(*) from oncesink.dead_letters"+where.sql(), where.args...).Scan(&n)
+	return n, readingLetters(err)
+}
+
 // PurgeDeadLetters deletes letters for good, and returns how many.
 func (db *DB) PurgeDeadLetters(ctx context.Context, f LetterFilter) (int64, error) {
 	where, err := db.letterCondition(ctx, f)

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"oncesink/config"
+	"oncesink/consumer"
+	"oncesink/internal/audit"
+	"oncesink/internal/ui"
+)
+
+func init() { commands = append(commands, replayCommand) }
+
+type replayFlags struct {
+	rangeFlags
+	dryRun, restart, asJSON bool
+}
+
+func replayCommand(s *settings) *cobra.Command {
+	var f replayFlags
+	cmd := &cobra.Command{
+		Use:   "replay --from earliest|TIME|OFFSET",
+		Short: "Read a range again and restore the rows that are missing",
+		Long: `Read a range of the routes' topics again, and write the rows that are missing:
+rows that were deleted on purpose too. Stored rows stay as they are.
+
+A replay runs beside the live group and never moves it. It stops at the group's
+checkpoint, or at the end of the log if the group has none. An interrupted
+replay resumes when the same command is run again within a day.
+
+` + boundsHelp,
+		Example: `  oncesink replay -c oncesink.yaml --from earliest --dry-run
+  oncesink replay -c oncesink.yaml --from 2h --route orders --rate 5000
+  oncesink replay -c oncesink.yaml --partition 3 --from 18200 --to 18300`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+	}
+	f.register(cmd, s, "(required)")
+	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "count what would be restored, and write nothing")
+	cmd.Flags().BoolVar(&f.restart, "restart", false, "start afresh instead of resuming an interrupted replay")
+	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+// replayReport is the result of a replay, or of its dry run.
+type replayReport struct {
+	DryRun   bool `json:"dry_run"`
+	Resumed  bool `json:"resumed"`
+	Finished bool `json:"finished"`
+	restoration
+	*consumer.Scope
+}
+
+func (f *replayFlags) run(cmd *cobra.Command) error {
+	if !cmd.Flags().Changed("from") {
+		return usageError{errors.New("say where to start: --from earliest, a time such as 2026-03-01 or 2h, or an offset")}
+	}
+	sel, err := f.selection(cmd)
+	if err != nil {
+		return err
+	}
+	cfg, err := f.load(cmd)
+	if err != nil {
+		return err
+	}
+	if f.dryRun {
+		cfg.Redis = config.Redis{}
+	}
+	began := time.Now()
+	var replayed *consumer.Replayed
+	failure := withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) (err error) {
+		if f.dryRun {
+			replayed, err = audit.DryRun(cmd.Context(), c, cfg.Routes, consumer.InspectOptions{Selection: sel, Rate: int(f.rate), Progress: progress})
+		} else {
+			replayed, err = c.Replay(cmd.Context(), consumer.ReplayOptions{Selection: sel, Rate: int(f.rate), Restart: f.restart, Progress: progress})
+		}
+		return err
+	})
+	if replayed == nil {
+		return failure
+	}
+	report := replayReport{f.dryRun, replayed.Resumed, failure == nil, newRestoration(replayed.Routes), replayed.Scope}
+	if f.asJSON {
+		err = ui.JSON(cmd.OutOrStdout(), report)
+	} else {
+		_, err = io.WriteString(cmd.OutOrStdout(), report.text(sel, time.Since(began)))
+	}
+	if failure != nil {
+		return fmt.Errorf("%w; run the same command again to resume", failure)
+	}
+	return err
+}
+
+func (r replayReport) text(sel consumer.Selection, took time.Duration) string {
+	text := describeScope(sel, r.Scope)
+	if r.Resumed {
+		text += "Resumed an interrupted replay: the counts leave out what it had read.\n"
+	}
+	text += "\n" + r.table() + "\n"
+	if r.DryRun {
+		return text + fmt.Sprintf("Dry run: %s would be restored, %s already there, %s would be rejected. Nothing was written.\n",
+			ui.Count(r.Restored), ui.Count(r.AlreadyThere), ui.Count(r.Rejected))
+	}
+	return text + r.summary(took)
+}
+
+// outcomeCounts is what became of records that were written again.
+type outcomeCounts struct {
+	Restored     int64 `json:"restored"`
+	AlreadyThere int64 `json:"already_there"`
+	Rejected     int64 `json:"rejected"`
+	Skipped      int64 `json:"skipped"`
+}
+
+type routeRestoration struct {
+	Route string `json:"route"`
+	Table string `json:"table"`
+	outcomeCounts
+}
+
+// restoration is what a replay or a retry did, in all and by route.
+type restoration struct {
+	outcomeCounts
+	Routes []routeRestoration `json:"routes"`
+}
+
+func newRestoration(routes []consumer.RouteCounts) (all restoration) {
+	for _, r := range routes {
+		all.Routes = append(all.Routes, routeRestoration{r.Route, r.Table, outcomeCounts{r.Inserted, r.Duplicates, r.Rejected, r.Skipped}})
+		all.Restored += r.Inserted
+		all.AlreadyThere += r.Duplicates
+		all.Rejected += r.Rejected
+		all.Skipped += r.Skipped
+	}
+	return all
+}
+
+func (all restoration) table() string {
+	table := ui.NewTable("ROUTE", "TABLE", "RESTORED", "ALREADY THERE", "REJECTED", "SKIPPED").AlignRight(2, 3, 4, 5)
+	for _, r := range all.Routes {
+		table.Row(r.Route, r.Table, ui.Count(r.Restored), ui.Count(r.AlreadyThere), ui.Count(r.Rejected), ui.Count(r.Skipped))
+	}
+	return table.String()
+}
+
+func (all restoration) summary(took time.Duration) string {
+	text := fmt.Sprintf("%s restored, %s already there, %s rejected, in %s.\n",
+		ui.Count(all.Restored), ui.Count(all.AlreadyThere), ui.Count(all.Rejected), ui.Duration(took))
+	if all.Rejected > 0 {
+		text += "`oncesink dead-letters list` says why records were rejected.\n"
+	}
+	return text
+}

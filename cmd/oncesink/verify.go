@@ -1,0 +1,170 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"oncesink/config"
+	"oncesink/consumer"
+	"oncesink/internal/audit"
+	"oncesink/internal/ui"
+)
+
+func init() { commands = append(commands, verifyCommand) }
+
+type verifyFlags struct {
+	rangeFlags
+	limit  uint32
+	asJSON bool
+}
+
+func verifyCommand(s *settings) *cobra.Command {
+	var f verifyFlags
+	cmd := &cobra.Command{
+		Use:   "verify",
+		Short: "Audit the topics against the tables, and name any missing rows",
+		Long: `Read a range of the routes' topics, and look every record up in its table. It
+writes nothing, and by default stops at the live group's checkpoint, so that
+lag is not taken for loss.
+
+It exits 1 if a record has neither a row nor a dead letter, or if a key is
+stored twice. It also reports dead letters, and records whose key is stored
+with different values; those alone leave the exit status 0.
+
+` + boundsHelp,
+		Example: `  oncesink verify -c oncesink.yaml
+  oncesink verify -c oncesink.yaml --from 24h --route orders
+  oncesink verify -c oncesink.yaml --json --limit 0 | jq '.routes[].missing.listed[].key'`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+	}
+	f.register(cmd, s, "(default: where the group started)")
+	cmd.Flags().Uint32Var(&f.limit, "limit", 20, "list at most this `number` of each finding, or 0 for all; counts stay exact")
+	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print JSON")
+	suggest(cmd, "limit")
+	return cmd
+}
+
+func (f *verifyFlags) run(cmd *cobra.Command) error {
+	sel, err := f.selection(cmd)
+	if err != nil {
+		return err
+	}
+	cfg, err := f.load(cmd)
+	if err != nil {
+		return err
+	}
+	cfg.Redis = config.Redis{}
+	var report *audit.Report
+	err = withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) (err error) {
+		opts := consumer.InspectOptions{Selection: sel, Rate: int(f.rate), Progress: progress}
+		report, err = audit.Verify(cmd.Context(), c, cfg.Routes, opts, int(f.limit))
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("not verified: %w", err)
+	}
+	if f.asJSON {
+		err = ui.JSON(cmd.OutOrStdout(), report)
+	} else {
+		_, err = io.WriteString(cmd.OutOrStdout(), describeScope(sel, report.Scope)+describeAudit(report))
+	}
+	return errors.Join(err, auditFailure(report))
+}
+
+func describeAudit(report *audit.Report) string {
+	var text strings.Builder
+	totals := ui.NewTable("ROUTE", "RECORDS", "STORED", "DIFFERENT", "DEAD LETTERS", "SKIPPED", "MISSING").AlignRight(1, 2, 3, 4, 5, 6)
+	var records int64
+	for _, r := range report.Routes {
+		records += r.Records
+		totals.Row(r.Route, ui.Count(r.Records), ui.Count(r.Stored), ui.Count(r.Different.Count), ui.Count(r.DeadLetters.Count),
+			ui.Count(r.Skipped), ui.Count(r.Missing.Count+r.Undecodable.Count))
+		section := func(title string, count int64, listed int, table *ui.Table) {
+			if count > 0 {
+				fmt.Fprintf(&text, "\n%s: %s\n%s%s", ui.Shorten(r.Table, 200), title, table, andMore(count, listed))
+			}
+		}
+		list := func(title string, count int64, f audit.Findings, cells func(audit.Finding) []string, headings ...string) {
+			table := ui.NewTable(append([]string{"TOPIC", "PARTITION", "OFFSET"}, headings...)...).AlignRight(1, 2)
+			for _, one := range f.Listed {
+				table.Row(append([]string{one.Topic, fmt.Sprint(one.Partition), fmt.Sprint(one.Offset)}, cells(one)...)...)
+			}
+			section(title, count, len(f.Listed), table)
+		}
+		list(ui.Plural(r.Different.Count, "record")+" whose key is stored with different values", r.Different.Count, r.Different,
+			func(f audit.Finding) []string { return []string{keyText(f.Key), strings.Join(f.Columns, ", ")} }, "KEY", "DIFFERS IN")
+		list(ui.Plural(r.DeadLetters.Count, "dead letter"), r.DeadLetters.Count, r.DeadLetters,
+			func(f audit.Finding) []string { return []string{fmt.Sprint(f.ID), ui.Shorten(f.Reason, reasonWidth)} }, "ID", "REASON")
+		list(ui.Plural(r.Undecodable.Count, "undecodable record")+" with no dead letter", r.Undecodable.Count, r.Undecodable,
+			func(f audit.Finding) []string { return []string{ui.Shorten(f.Reason, reasonWidth)} }, "REASON")
+		list(missingText(r.MissingRows, r.MissingRowsExact), r.MissingRows, r.Missing,
+			func(f audit.Finding) []string { return []string{ui.Time(f.Timestamp), keyText(f.Key)} }, "TIME", "KEY")
+		repeated := ui.NewTable("ROWS", "KEY").AlignRight(0)
+		for _, k := range r.Repeated.Listed {
+			repeated.Row(ui.Count(k.Rows), string(k.Key))
+		}
+		section(ui.Plural(r.Repeated.Count, "key")+" stored twice", r.Repeated.Count, len(r.Repeated.Listed), repeated)
+	}
+	text.WriteString("\n" + totals.String() + "\n")
+	switch {
+	case !report.OK:
+	case records == 0:
+		text.WriteString("The range holds no record, so nothing was checked.\n")
+	default:
+		fmt.Fprintf(&text, "Nothing is missing: %s checked.\n", ui.Plural(records, "record"))
+	}
+	return text.String()
+}
+
+// reasonWidth bounds a reason, which may quote a whole value, in a table. JSON has all of it.
+const reasonWidth = 200
+
+func andMore(count int64, listed int) string {
+	if count <= int64(listed) {
+		return ""
+	}
+	return fmt.Sprintf("… and %s more; --limit 0 lists all.\n", ui.Count(count-int64(listed)))
+}
+
+func keyText(key map[string]string) string {
+	var parts []string
+	for _, column := range slices.Sorted(maps.Keys(key)) {
+		parts = append(parts, column+"="+key[column])
+	}
+	return strings.Join(parts, ", ")
+}
+
+func missingText(rows int64, exact bool) string {
+	if exact {
+		return ui.Plural(rows, "row") + " missing"
+	}
+	return "up to " + ui.Plural(rows, "row") + " missing"
+}
+
+// auditFailure says what is wrong and what mends it, or returns nil.
+func auditFailure(report *audit.Report) error {
+	var missing, undecodable, repeated int64
+	exact := true
+	for _, r := range report.Routes {
+		missing, undecodable, repeated = missing+r.MissingRows, undecodable+r.Undecodable.Count, repeated+r.Repeated.Count
+		exact = exact && r.MissingRowsExact
+	}
+	var problems []error
+	if missing > 0 {
+		problems = append(problems, errors.New(missingText(missing, exact)+"; `oncesink replay` over the same range restores missing rows"))
+	}
+	if undecodable > 0 {
+		problems = append(problems, errors.New(ui.Plural(undecodable, "undecodable record")+" with no dead letter; `oncesink replay` stores the letters again"))
+	}
+	if repeated > 0 {
+		problems = append(problems, errors.New(ui.Plural(repeated, "key")+" stored twice; the ledger does not guard writers other than oncesink"))
+	}
+	return errors.Join(problems...)
+}
