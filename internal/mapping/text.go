@@ -32,7 +32,7 @@ var (
 
 // encodeText appends any value as text that Postgres can store.
 func encodeText(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
-	if v.Kind != decode.String {
+	if v.Kind != decode.String && v.Kind != decode.UUID {
 		return e.reader.AppendText(dst, v)
 	}
 	if bytes.IndexByte(v.Data(), 0) >= 0 {
