@@ -20,7 +20,8 @@ import (
 const (
 	// fetchBytes is the memory that one round of fetches should take once it is decompressed.
 	fetchBytes    = 6 << 20
-	minFetchBytes = 32 << 10
+	minFetchBytes = 1 << 10 // a broker always sends at least one batch
+	firstStep     = 128 << 10
 	fetchWait     = 500 * time.Millisecond
 )
 
@@ -226,7 +227,7 @@ func (s *fetchSizer) next() (size int32, changed bool) {
 		return 0, false
 	}
 	fitting := int32(float64(fetchBytes) * float64(s.wire) / float64(s.decoded) / float64(len(s.brokers)))
-	s.size = max(min(fitting, 4*max(s.size, minFetchBytes)), minFetchBytes)
+	s.size = max(min(fitting, max(4*s.size, firstStep)), minFetchBytes)
 	s.wire, s.decoded = 0, 0
 	return s.size, true
 }

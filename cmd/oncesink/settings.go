@@ -80,5 +80,6 @@ func (s *settings) load(cmd *cobra.Command, optional ...string) (*config.Config,
 	if err != nil {
 		return nil, nil, err
 	}
+	limitMemory(cfg)
 	return cfg, logging.To(cmd.ErrOrStderr(), cfg.Log), nil
 }

@@ -51,6 +51,8 @@ func TestRecordsOfAMegabyteLoad(t *testing.T) {
 	t.Parallel()
 	const records, size = 300, 990_000
 	env := harness.New(t, harness.Options{SQL: numberedTable, Partitions: 4})
+	// These shrink several thousand times, so even a small fetch could hold them all.
+	env.Client = env.NewClient(kgo.ProducerBatchCompression(kgo.ZstdCompression()))
 	text := strings.Repeat("x", size)
 	for id := range records {
 		env.ProduceTo(env.Topic, id%4, fmt.Sprintf(`{"id":%d,"v":"%s"}`, id, text))
