@@ -180,3 +180,35 @@ func TestAbortedTransactionsNeverLandAndTheirMarkersAreCommittedPast(t *testing.
 	member.Stop()
 	wantNumberedRows(t, env, 5)
 }
+
+func TestMembersThatComeAndGoAmongBadRowsAndEqualKeysLoseNothing(t *testing.T) {
+	t.Parallel()
+	const partitions, perRound = 4, 300
+	env := harness.New(t, harness.Options{SQL: "create extension citext; create table t(id citext primary key, n int check (n % 100 <> 7))", Partitions: partitions})
+	env.Set("batch.max_records", 100)
+	random := rand.New(rand.NewPCG(3, 4))
+	sent := 0
+	sendRound := func() {
+		var records []*kgo.Record
+		for partition, spelling := range [partitions]string{"key", "KEY", "Key", "key"} {
+			for _, i := range random.Perm(perRound) {
+				records = append(records, harness.Records("", partition, fmt.Sprintf(`{"id":"%s%d","n":%[2]d}`, spelling, sent+i))...)
+			}
+		}
+		env.ProduceRecords(records...)
+		sent += perRound
+	}
+	first, second := startSharingMembers(env)
+	sendRound()
+	third := env.Start()
+	sendRound()
+	first.Stop()
+	sendRound()
+	third.WaitLog(`"assigned"`)
+	sendRound()
+	env.WaitCommitted()
+	second.Stop()
+	third.Stop()
+	env.WantRows("select count(*), count(*) filter (where id = ('key' || n)::citext) from t", fmt.Sprintf("%d|%[1]d", sent/100*99))
+	env.WantRows("select code, count(*) from oncesink.dead_letters group by code", fmt.Sprint("23514|", partitions*sent/100))
+}
