@@ -85,7 +85,7 @@ func ParseDuration(s string) (time.Duration, error) {
 
 var timeLayouts = []string{
 	time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04:05",
-	"2006-01-02T15:04Z07:00", "2006-01-02T15:04", time.DateOnly,
+	"2006-01-02T15:04Z07:00", "2006-01-02T15:04Z0700", "2006-01-02T15:04Z07", "2006-01-02T15:04", time.DateOnly,
 }
 
 // ParseStart reads earliest, latest or an ISO 8601 time, which is in UTC unless it has an offset.

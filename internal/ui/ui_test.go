@@ -1,0 +1,87 @@
+package ui
+
+import (
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestTableAlignsWideTextAndSpellsOutControls(t *testing.T) {
+	table := NewTable("NAME", "N", "NOTE").AlignRight(1)
+	table.Row("東京都", "1,200", "a\nb")
+	table.Row("\x1b[2J", "7", "")
+	want := `NAME         N  NOTE
+東京都   1,200  a\nb
+\x1b[2J      7
+`
+	if got := table.String(); got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}
+
+func TestShortenCountsTerminalCells(t *testing.T) {
+	for text, want := range map[string]string{"abcde": "abcde", "abcdef": "abcd…", "a東京都": "a東…", "a\tbcd": `a\tb…`} {
+		if got := Shorten(text, 5); got != want {
+			t.Errorf("Shorten(%q) = %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestDurationHasAtMostTwoUnits(t *testing.T) {
+	for given, want := range map[string]string{
+		"-1s": "0ms", "340ms": "340ms", "9.99s": "9.9s", "59.9s": "59s", "185s": "3m05s", "130m": "2h10m", "76h": "3d04h",
+	} {
+		if d, _ := time.ParseDuration(given); Duration(d) != want {
+			t.Errorf("Duration(%s) = %s, want %s", given, Duration(d), want)
+		}
+	}
+}
+
+func TestPipedInputIsNotConsent(t *testing.T) {
+	if agreed, err := Confirm(t.Context(), strings.NewReader("y\n"), io.Discard, "Delete?"); agreed || !errors.Is(err, ErrNoTerminal) {
+		t.Errorf("got %v, %v", agreed, err)
+	}
+}
+
+func TestProgressIsPlainLinesOffATerminal(t *testing.T) {
+	var out strings.Builder
+	p := NewProgress(&out)
+	p.Start("replay", 4000)
+	p.began = time.Now().Add(-100 * time.Minute)
+	p.Add(3000)
+	p.show()
+	p.Stop()
+	p.show()
+	if got := out.String(); !strings.HasPrefix(got, "replay: 75%  3,000 of 4,000  ") || !strings.HasSuffix(got, "/s  33m20s left\n") {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestParseTimeReadsEverySpellingOfOneTime(t *testing.T) {
+	want := time.Date(2026, 3, 1, 9, 30, 0, 0, time.UTC)
+	now := want.Add(48 * time.Hour)
+	for _, text := range []string{
+		"2026-03-01T09:30:00Z", "2026-03-01t09:30:00.000z", " 2026-03-01  09:30 ", "2026-03-01 09:30:00 UTC", "2026/03/01 09:30",
+		"2026-03-01 10:30:00+01", "2026-03-01 04:30:00 -0500", "2026-03-01 04:30 -0500", "2026-03-01 10:30+01", "1 mar 2026 09:30",
+		"March 1, 2026 9:30", "Sun, 01 Mar 2026 09:30:00 GMT", "Sun Mar  1 09:30:00 UTC 2026",
+		"2d", "48H", "-48h", "1d24h", "2 days ago", "2880 minutes", "47 hours 60 min",
+	} {
+		if got, err := ParseTime(text, now); err != nil || !got.Equal(want) {
+			t.Errorf("ParseTime(%q) = %s, %v", text, got, err)
+		}
+	}
+}
+
+func TestParseTimeRefusesWhatCouldBeTwoTimes(t *testing.T) {
+	for text, want := range map[string]string{
+		"03/01/2026": "either way round", "1.3.26 09:30": "either way round", "09:30": "which day", "Yesterday": "which day",
+		"2026-03-01 09:30 CST": "abbreviation", "3M": "minutes or months",
+		"": "write a time", "0": "write a time", "1767225600": "write a time", "2026-02-30": "write a time", "2 months": "write a time",
+	} {
+		if got, err := ParseTime(text, time.Now()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("ParseTime(%q) = %s, %v", text, got, err)
+		}
+	}
+}
