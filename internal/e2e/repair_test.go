@@ -3,14 +3,12 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"net/url"
 	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"oncesink/internal/e2e/harness"
-	"oncesink/internal/testservers"
 )
 
 const repairTable = "create table t(id int primary key, v int constraint positive check (v >= 0))"
@@ -52,18 +50,6 @@ func wantRepaired(t *testing.T, result harness.Result, want repairCounts) {
 	if got := repairJSON[repairCounts](t, result.WantStatus(0)); got != want {
 		t.Fatalf("got %+v, want %+v", got, want)
 	}
-}
-
-// repairProxy puts a proxy between later processes and Postgres.
-func repairProxy(t *testing.T, env *harness.Env) *testservers.Proxy {
-	t.Helper()
-	direct, err := url.Parse(env.DatabaseURL)
-	if err != nil {
-		t.Fatal(err)
-	}
-	proxy := testservers.NewProxy(t, direct.Host)
-	env.Set("postgres.url", proxy.URL(env.DatabaseURL))
-	return proxy
 }
 
 // repairExpire does what retention does to partition 0.

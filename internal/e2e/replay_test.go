@@ -146,7 +146,8 @@ func TestReplayAndVerifySurviveAnOutage(t *testing.T) {
 	env := repairLoaded(t, 300)
 	env.Exec("truncate t")
 	env.Set("batch.max_records", 20)
-	proxy := repairProxy(t, env)
+	proxy := proxyTo(t, env.DatabaseURL)
+	env.Set("postgres.url", proxy.URL(env.DatabaseURL))
 	through := func(pattern string, args ...string) harness.Result {
 		cut := proxy.CutBefore(pattern)
 		p := env.Command(append(args, "--rate", "200")...)

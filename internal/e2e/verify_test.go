@@ -58,12 +58,10 @@ func TestVerifyNeedsOnlyToRead(t *testing.T) {
 	env.Exec(fmt.Sprintf(`create role %[1]q login password 'secret'; alter role %[1]q set default_transaction_read_only = on;
 		grant usage on schema oncesink to %[1]q; grant select on all tables in schema public, oncesink to %[1]q`, role))
 	asReader, err := url.Parse(env.DatabaseURL)
-	if err != nil {
-		t.Fatal(err)
-	}
+	mustPass(t, err)
 	asReader.User = url.UserPassword(role, "secret")
 	env.Set("postgres.url", asReader.String())
-	redis := testservers.NewProxy(t, asReader.Host)
+	redis := proxyTo(t, testservers.RedisURL(t))
 	redis.Refuse()
 	env.Set("redis.url", "redis://"+redis.Addr)
 	if result := env.Run("verify").WantStatus(0).WantStdout("3 records checked"); result.Stderr != "" {
@@ -104,9 +102,7 @@ func TestVerifyEndsInsideAnAbortedTransaction(t *testing.T) {
 	if err == nil {
 		err = producer.EndTransaction(t.Context(), kgo.TryAbort)
 	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	mustPass(t, err)
 	env.Load()
 	env.Run("verify").WantStatus(0).WantStdout("2 records checked")
 	env.Run("verify", "--to", "4").WantStatus(0).WantStdout("2 records checked")
