@@ -56,13 +56,16 @@ func TestAMemberFrozenWithBatchesInHandDoesNoHarm(t *testing.T) {
 func TestAMemberFrozenInTheMiddleOfACopyIsDisconnected(t *testing.T) {
 	t.Parallel()
 	env := harness.New(t, harness.Options{SQL: numberedTable})
-	// One batch, larger than the sockets' buffers, so that the member cannot finish sending it.
-	const records, size = 30, 512 << 10
+	// One batch. COPY meets the row in its way after 1,000 rows, and the rest is
+	// more than the sockets hold, so the member cannot finish sending it.
+	const records, size = 8000, 1900
 	env.Set("batch.max_bytes", 2*records*size)
 	env.Set("batch.linger", "1m")
-	for id := range records {
-		env.Produce(fmt.Sprintf(`{"id":%d,"v":"%s"}`, id, strings.Repeat("x", size)))
+	values := make([]string, records)
+	for id := range values {
+		values[id] = fmt.Sprintf(`{"id":%d,"v":"%s"}`, id, strings.Repeat("x", size))
 	}
+	env.Produce(values...)
 	release := env.Hold("insert into t values (0, 'in the way')")
 	frozen := env.Start()
 	env.WaitBlocked()

@@ -74,6 +74,8 @@ func postgresTool(t *testing.T, name string, args ...string) {
 	t.Helper()
 	initdb, err := testservers.SystemPostgres.Path(t.Context())
 	mustPass(t, err)
+	initdb, err = filepath.EvalSymlinks(initdb)
+	mustPass(t, err)
 	if out, err := exec.CommandContext(t.Context(), filepath.Join(filepath.Dir(initdb), name), args...).CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", name, err, out)
 	}
