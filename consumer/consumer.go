@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -36,7 +37,9 @@ type Consumer struct {
 	db      *sink.DB
 	cache   *dedupe.Cache
 	routes  []*route
-	holds   holds
+	// publisher is nil unless some route publishes.
+	publisher *publisher
+	holds     holds
 }
 
 // New connects to Postgres and plans every route. It writes nothing.
@@ -57,6 +60,11 @@ func New(ctx context.Context, cfg *config.Config, log *zap.Logger, m *metrics.Me
 		return nil, err
 	}
 	c.db.Expect(cfg.Routes)
+	if slices.ContainsFunc(cfg.Routes, publishes) {
+		if c.publisher, err = newPublisher(c.kafka); err != nil {
+			return nil, err
+		}
+	}
 	registry, err := decode.NewRegistry(cfg.Registry)
 	if err != nil {
 		return nil, err
@@ -109,7 +117,7 @@ func (c *Consumer) Run(ctx context.Context, untilCaughtUp bool) error {
 		err = c.patiently(ctx, c.fillLedgers)
 	}
 	if err == nil {
-		err = c.runMember(ctx, untilCaughtUp)
+		err = c.sweepDuring(ctx, func() error { return c.runMember(ctx, untilCaughtUp) })
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -122,6 +130,7 @@ func (c *Consumer) Ready() error { return c.holds.err() }
 
 // Close closes the connections.
 func (c *Consumer) Close() {
+	c.publisher.close()
 	c.cache.Close()
 	c.db.Close()
 }

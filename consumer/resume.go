@@ -56,6 +56,9 @@ func (t *topic) resume(ctx context.Context, due []*partition) error {
 		}
 		return checkpoints
 	})
+	if err == nil {
+		err = t.deliverLeftovers(ctx, ids)
+	}
 	if err != nil {
 		return blame(Postgres, err)
 	}

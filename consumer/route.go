@@ -20,13 +20,16 @@ import (
 
 // route takes records to one table.
 type route struct {
-	cfg     config.Route
-	db      *sink.DB
-	cache   *dedupe.Cache
-	decoder *decode.Decoder
-	table   atomic.Pointer[plannedTable]
-	stats   *routeStats
-	log     *zap.Logger
+	cfg   config.Route
+	db    *sink.DB
+	cache *dedupe.Cache
+	// publisher is nil unless some route publishes, and group owns what this one has in the outbox.
+	publisher *publisher
+	group     string
+	decoder   *decode.Decoder
+	table     atomic.Pointer[plannedTable]
+	stats     *routeStats
+	log       *zap.Logger
 }
 
 // plannedTable is a table with the encoders made for its plan.
@@ -41,7 +44,10 @@ func newRoute(c *Consumer, cfg config.Route, registry *decode.Registry) (*route,
 		return nil, err
 	}
 	log := c.log.With(zap.String("route", cfg.Name))
-	return &route{cfg: cfg, db: c.db, cache: c.cache, decoder: decoder, stats: newRouteStats(cfg.Name, c.metrics, log), log: log}, nil
+	return &route{
+		cfg: cfg, db: c.db, cache: c.cache, publisher: c.publisher, group: c.cfg.Kafka.Group,
+		decoder: decoder, stats: newRouteStats(cfg.Name, c.metrics, log), log: log,
+	}, nil
 }
 
 // reload reads the table from the catalog, and plans for it if it has changed.
@@ -156,7 +162,8 @@ func (l *load) mark(ctx context.Context) {
 	l.route.stats.marked(l.Keys(), l.marks)
 }
 
-// write commits the load. If the table has changed, it decodes the records again for the new one.
+// write commits the load and publishes its messages. If the table has changed, it
+// decodes the records again for the new one.
 func (l *load) write(ctx context.Context) error {
 	defer l.route.stats.timed("write", time.Now())
 	defer l.marks.Release()
@@ -177,5 +184,6 @@ func (l *load) write(ctx context.Context) error {
 		return blame(Postgres, err)
 	}
 	l.route.stats.committed(len(l.records), l.skipped, result)
-	return nil
+	l.marks.Release() // younger batches wait for the rows, not for Kafka
+	return l.route.deliver(ctx, result.Parcels)
 }

@@ -27,6 +27,8 @@ type Batch struct {
 	Advances []Advance
 	// Retried are the dead letters that the records came from, if they did.
 	Retried []Letter
+	// Quiet batches publish nothing: their records have had their answers.
+	Quiet bool
 
 	// distinct holds the first row of each key, in key order.
 	distinct []sortedRow

@@ -21,6 +21,9 @@ type LookupOptions struct {
 	// Count makes Found.Count exact on a partitioned ledger table, by looking
 	// for every key in every partition. RepeatedKeys is quicker for a whole table.
 	Count bool
+
+	// keyOnly fills Found.Key for every entry with a key that Postgres can read, and looks in no table.
+	keyOnly bool
 }
 
 // Found is what is stored under an entry's key.
@@ -31,7 +34,7 @@ type Found struct {
 	// would have stored. Those that the entry leaves to a default, and those
 	// filled from its Kafka coordinates, are not compared.
 	Differs []string
-	// Key and Row are the stored row's key and all its columns, as JSON objects.
+	// Key is the entry's key and Row the whole stored row, as JSON objects. Both are nil where no row is stored.
 	Key, Row json.RawMessage
 }
 
@@ -121,7 +124,12 @@ func (c *comparison) try(ctx context.Context, rows []mapping.Row, compared []int
 			f.Differs, f.Key, f.Row = differs, values[1], values[2]
 		}
 	}
-	_, err := t.search(ctx, c.conn, s, sent)
+	var err error
+	if c.opts.keyOnly {
+		_, err = t.ask(ctx, c.conn, s, []probe{{table: "(select)", condition: "true"}}, sent, allPositions(len(sent)))
+	} else {
+		_, err = t.search(ctx, c.conn, s, sent)
+	}
 	if err == nil || !t.blamesRow(err) || hasCode(err, codeUndefinedColumn, codeUndefinedTable, codeUndefinedFunction) {
 		return err == nil, err
 	}
@@ -174,7 +182,10 @@ func (c *comparison) selection(p probe, compared []int) string {
 	key, row := "null::json", "null::json"
 	if c.opts.Row {
 		parts := pluck(c.table.key.columns, func(name string) string { return "wanted." + quote(name) })
-		key, row = fmt.Sprintf("(select row_to_json(k.*) from (select %s) as k)", strings.Join(parts, ", ")), "row_to_json(stored.*)"
+		key = fmt.Sprintf("(select row_to_json(k.*) from (select %s) as k)", strings.Join(parts, ", "))
+	}
+	if c.opts.Row && !c.opts.keyOnly {
+		row = "row_to_json(stored.*)"
 	}
 	return fmt.Sprintf("array_to_string(array[%s], ''), %s, %s", strings.Join(flags, ", "), key, row)
 }

@@ -56,13 +56,25 @@ func (t *Table) Prepare(ctx context.Context) error {
 }
 
 // FillLedger gives a ledger route's ledger the keys and the partition values of
-// all rows, whoever wrote them. Writes to the key space wait for it. It returns the space's name.
-func (db *DB) FillLedger(ctx context.Context, route config.Route) (string, error) {
-	s, err := db.fill(ctx, route, true)
-	if err != nil {
-		return "", fmt.Errorf("table %s: fill its ledger: %w", route.Table, err)
+// all rows, whoever wrote them. Writes to the key space wait for it.
+func (db *DB) FillLedger(ctx context.Context, route config.Route) error {
+	if _, err := db.fill(ctx, route, true); err != nil {
+		return fmt.Errorf("table %s: fill its ledger: %w", route.Table, err)
 	}
-	return s.name, nil
+	return nil
+}
+
+// KeySpaceName returns the name of a ledger route's key space.
+func (db *DB) KeySpaceName(ctx context.Context, route config.Route) (name string, err error) {
+	err = db.patiently(ctx, func(tx pgx.Tx) error {
+		s, err := db.readKeySpace(ctx, tx, route, false)
+		if err != nil {
+			return fmt.Errorf("table %s: %w", route.Table, err)
+		}
+		name = s.name
+		return nil
+	})
+	return name, err
 }
 
 // fill is one transaction, so a table is registered only with all of its keys.

@@ -54,9 +54,9 @@ func (f *fixture) ledger() string { return f.text("select ledger from oncesink.l
 
 func (f *fixture) prune(route string) int64 {
 	f.t.Helper()
-	pruned, err := f.db.PruneLedger(f.t.Context(), f.config(route).Routes[0], func(sink.Pruned) bool { return true })
+	removed, err := f.db.PruneLedger(f.t.Context(), f.config(route).Routes[0], func(_, _ int64) {})
 	f.check(err)
-	return pruned.Removed
+	return removed
 }
 
 // The model is a map from key to its first good record. Racing members write the
@@ -138,7 +138,7 @@ func checkLedgerAgainstModel(t *testing.T, f *fixture, foldsCase bool) {
 				racing.Go(func() { results[i], errs[i] = table.Write(t.Context(), b, m) })
 			}
 			if rapid.Bool().Draw(rt, "prune") {
-				racing.Go(func() { _, errs[2] = f.db.PruneLedger(t.Context(), route, func(sink.Pruned) bool { return true }) })
+				racing.Go(func() { _, errs[2] = f.db.PruneLedger(t.Context(), route, func(_, _ int64) {}) })
 			}
 			racing.Wait()
 			if err := errors.Join(errs...); err != nil {
@@ -198,8 +198,7 @@ func TestTheFillIsNotBoundByTheBatchTimeout(t *testing.T) {
 	f.db, err = sink.Open(t.Context(), cfg)
 	f.check(err)
 	defer f.db.Close()
-	_, err = f.db.FillLedger(t.Context(), f.config(byLedger).Routes[0])
-	f.check(err)
+	f.check(f.db.FillLedger(t.Context(), f.config(byLedger).Routes[0]))
 	f.want("select key_1 from "+f.ledger(), "(a)")
 }
 

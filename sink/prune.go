@@ -14,48 +14,36 @@ import (
 // prunePages is how much of a ledger one transaction prunes: about 10,000 entries.
 const prunePages = 64
 
-// Pruned says how far the pruning of a ledger has come.
-type Pruned struct {
-	KeySpace string `json:"key_space"`
-	// Removed counts the entries whose rows were gone.
-	Removed int64 `json:"removed"`
-	// Done of the ledger's Pages have been read.
-	Done  int64 `json:"-"`
-	Pages int64 `json:"-"`
-}
-
 // PruneLedger removes the entries whose rows are gone from a ledger route's key
-// space. It is safe beside running members and may be interrupted. It calls
-// progress before the first batch and after each, and stops if that returns false.
-func (db *DB) PruneLedger(ctx context.Context, route config.Route, progress func(Pruned) bool) (p Pruned, err error) {
+// space, and returns their number. It is safe beside running members and may be
+// interrupted. After each batch it tells progress how many of the ledger's pages it has read.
+func (db *DB) PruneLedger(ctx context.Context, route config.Route, progress func(done, pages int64)) (removed int64, err error) {
 	var s *keySpace
+	var done, pages int64
 	describe := func(tx pgx.Tx) (err error) {
 		if s, err = db.readKeySpace(ctx, tx, route, true); err != nil {
 			return err
 		}
-		if p.KeySpace = s.name; len(s.ledgerColumns) == 0 {
-			p.Pages = 0
-			return nil
-		}
-		return tx.QueryRow(ctx, `select pg_relation_size($1::regclass) / current_setting('block_size')::int`, s.ledger).Scan(&p.Pages)
+		return tx.QueryRow(ctx, `select coalesce(pg_relation_size(to_regclass($1)), 0) / current_setting('block_size')::int`, s.ledger).Scan(&pages)
 	}
-	for err = db.patiently(ctx, describe); err == nil && progress(p) && p.Done < p.Pages; {
-		var removed int64
-		end := min(p.Done+prunePages, p.Pages)
+	for err = db.patiently(ctx, describe); err == nil && done < pages; {
+		var n int64
+		end := min(done+prunePages, pages)
 		err = db.patiently(ctx, func(tx pgx.Tx) (err error) {
-			removed, err = s.prune(ctx, tx, p.Done, end)
+			n, err = s.prune(ctx, tx, done, end)
 			return err
 		})
 		if err == nil {
-			p.Removed, p.Done = p.Removed+removed, end
+			removed, done = removed+n, end
+			progress(done, pages)
 		} else if errors.Is(err, errSpaceChanged) {
 			err = db.patiently(ctx, describe)
 		}
 	}
 	if err != nil {
-		return p, fmt.Errorf("table %s: prune its ledger: %w", route.Table, err)
+		return removed, fmt.Errorf("table %s: prune its ledger: %w", route.Table, err)
 	}
-	return p, nil
+	return removed, nil
 }
 
 // prune works as a writer does: it locks the entries that seem to have no row, and

@@ -27,6 +27,8 @@ type Result struct {
 	Rejected []Rejection
 	// Fast is set when the rows went by COPY, and LostBet when that was tried and rolled back.
 	Fast, LostBet bool
+	// Parcels are in the outbox, for the caller to publish.
+	Parcels []Parcel
 }
 
 // written is what a way of writing reports: the rows that it added, and those that Postgres refused.
@@ -56,8 +58,8 @@ func (t *Table) wrote(entries []Entry, positions []int) written {
 
 type writeFunc func(context.Context, *pgx.Conn) (written, error)
 
-// Write stores the batch's rows and dead letters and advances its checkpoints,
-// in one transaction. With nil marks it uses the plain write.
+// Write stores the batch's rows, dead letters and messages, and advances its
+// checkpoints, in one transaction. With nil marks it uses the plain write.
 func (t *Table) Write(ctx context.Context, b *Batch, marks *Marks) (result Result, err error) {
 	suspect := t.rejecting.Load()
 	lostBet := false
@@ -144,6 +146,9 @@ func (t *Table) commit(ctx context.Context, b *Batch, marks *Marks, write writeF
 				Inserted:   w.inserted,
 				Duplicates: len(b.Entries) - w.inserted - len(w.rejected),
 				Rejected:   slices.Concat(b.Rejected, w.rejected),
+			}
+			if result.Parcels, err = t.fillOutbox(ctx, conn, b, w.fresh, result.Rejected); err != nil {
+				return err
 			}
 			return t.storeDeadLetters(ctx, conn, b, result.Rejected)
 		})
