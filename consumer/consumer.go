@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -37,9 +36,7 @@ type Consumer struct {
 	db      *sink.DB
 	cache   *dedupe.Cache
 	routes  []*route
-	// publisher is nil unless some route publishes.
-	publisher *publisher
-	holds     holds
+	holds   holds
 }
 
 // New connects to Postgres and plans every route. It writes nothing.
@@ -60,11 +57,6 @@ func New(ctx context.Context, cfg *config.Config, log *zap.Logger, m *metrics.Me
 		return nil, err
 	}
 	c.db.Expect(cfg.Routes)
-	if slices.ContainsFunc(cfg.Routes, publishes) {
-		if c.publisher, err = newPublisher(c.kafka); err != nil {
-			return nil, err
-		}
-	}
 	registry, err := decode.NewRegistry(cfg.Registry)
 	if err != nil {
 		return nil, err
@@ -130,7 +122,11 @@ func (c *Consumer) Ready() error { return c.holds.err() }
 
 // Close closes the connections.
 func (c *Consumer) Close() {
-	c.publisher.close()
+	for _, r := range c.routes {
+		for _, p := range r.publishers {
+			p.close()
+		}
+	}
 	c.cache.Close()
 	c.db.Close()
 }

@@ -56,7 +56,7 @@ func (r *route) publish(ctx context.Context, kind sink.ParcelKind, messages []*k
 		shrink = message.ShrinkDeadLetter
 	}
 	shrunk := map[*kgo.Record]bool{}
-	err := r.publisher.send(ctx, messages, func(m *kgo.Record) bool {
+	err := r.publishers[kind].send(ctx, messages, func(m *kgo.Record) bool {
 		shrunk[m] = true
 		return shrink(m)
 	})
@@ -94,6 +94,15 @@ func (t *topic) deliverLeftovers(ctx context.Context, partitions []int32) error 
 	return nil
 }
 
+// deliverAll publishes all of the route's parcels.
+func (r *route) deliverAll(ctx context.Context) error {
+	parcels, err := r.leftovers(ctx)
+	if err != nil {
+		return err
+	}
+	return r.deliver(ctx, parcels)
+}
+
 // sweep publishes the parcels that stay in the outbox for all of grace.
 func (c *Consumer) sweep(ctx context.Context, grace time.Duration) error {
 	parcels := make([][]sink.Parcel, len(c.routes))
@@ -114,7 +123,7 @@ func (c *Consumer) sweep(ctx context.Context, grace time.Duration) error {
 
 // sweepDuring sweeps while member runs, and once more when it has ended.
 func (c *Consumer) sweepDuring(ctx context.Context, member func() error) error {
-	if c.publisher == nil {
+	if !slices.ContainsFunc(c.cfg.Routes, publishes) {
 		return member()
 	}
 	sweepCtx, stop := context.WithCancel(ctx)

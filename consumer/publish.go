@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,45 +14,62 @@ import (
 	"oncesink/internal/kafka"
 )
 
-// largestRequest is the brokers' default socket.request.max.bytes.
-const largestRequest = 100 << 20
+// largestBatch fits in the brokers' default socket.request.max.bytes.
+const largestBatch = 99 << 20
 
-// publisher writes messages to Kafka, idempotently and to all replicas in sync.
+// publisher writes one topic's messages, idempotently and to all replicas in sync.
+// After a failure it starts over with a new client: an old one would hold on to
+// messages in flight, and to a topic that has since been created again.
 type publisher struct {
-	bulk *kgo.Client
-	// single sends a message by itself, and leaves it to the topic to say what is too large.
-	single *kgo.Client
+	connection []kgo.Opt
+
+	mu sync.Mutex
+	// clients are made when they are first needed. The one under true sends a
+	// message alone, and leaves it to the topic to say what is too large.
+	clients map[bool]*kgo.Client
 }
 
-func newPublisher(connection []kgo.Opt) (p *publisher, err error) {
-	// What is given up stays in the outbox, so at worst it is published twice.
-	opts := slices.Concat(connection, []kgo.Opt{kgo.AllowIdempotentProduceCancellation(), kgo.ProducerLinger(0), kgo.MetadataMinAge(250 * time.Millisecond)})
-	p = new(publisher)
-	if p.bulk, err = kgo.NewClient(opts...); err != nil {
-		return nil, err
-	}
-	if p.single, err = kgo.NewClient(append(opts, kgo.ProducerBatchMaxBytes(largestRequest-1<<20))...); err != nil {
-		p.bulk.Close()
-		return nil, err
-	}
-	return p, nil
+func newPublisher(connection []kgo.Opt) *publisher {
+	return &publisher{connection: connection, clients: map[bool]*kgo.Client{}}
 }
 
+func (p *publisher) client(alone bool) (_ *kgo.Client, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.clients[alone] == nil {
+		opts := slices.Concat(p.connection, []kgo.Opt{kgo.ProducerLinger(0), kgo.MetadataMinAge(250 * time.Millisecond)})
+		if alone {
+			opts = append(opts, kgo.ProducerBatchMaxBytes(largestBatch))
+		}
+		p.clients[alone], err = kgo.NewClient(opts...)
+	}
+	return p.clients[alone], err
+}
+
+// close drops the clients, and with them whatever they have not sent.
 func (p *publisher) close() {
-	if p != nil {
-		p.bulk.Close()
-		p.single.Close()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, client := range p.clients {
+		if client != nil {
+			client.Close()
+		}
 	}
+	clear(p.clients)
 }
 
 // send publishes the messages. Kafka refuses a whole batch for its size, so those
 // that it refuses are halved, and one that is too large by itself goes to shrink.
 func (p *publisher) send(ctx context.Context, messages []*kgo.Record, shrink func(*kgo.Record) bool) error {
-	client := p.bulk
-	if len(messages) == 1 {
-		client = p.single
+	client, err := p.client(len(messages) == 1)
+	if err != nil {
+		return err
 	}
 	refused, err := produce(ctx, client, messages)
+	// Those that another failure cut off must not close its successor in turn.
+	if err != nil && !errors.Is(err, kgo.ErrClientClosed) {
+		p.close()
+	}
 	switch {
 	case err != nil || len(refused) == 0:
 		return err
@@ -91,8 +109,6 @@ func produce(ctx context.Context, client *kgo.Client, messages []*kgo.Record) (r
 		case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
 			refused = append(refused, messages[i])
 		case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID):
-			// The client must not hold a topic that is created later to what it knew.
-			client.PurgeTopicsFromClient(messages[i].Topic)
 			return nil, errors.New("it does not exist; create it")
 		default:
 			return nil, kafka.Explain(err)

@@ -36,8 +36,16 @@ func (c *Consumer) Retry(ctx context.Context, filter sink.LetterFilter, progress
 
 func (c *Consumer) retrySource(ctx context.Context, source sink.LetterSource, progress Progress) error {
 	r := c.routes[slices.IndexFunc(c.routes, func(r *route) bool { return r.cfg.Name == source.Route })]
+	source.Stream.Group = r.group
 	var after *kgo.Record
+	failed := false
 	return c.persist(ctx, func(ctx context.Context) (moved bool, err error) {
+		if failed { // perhaps after its commit, and before its answers were published
+			if err := r.deliverAll(ctx); err != nil {
+				return false, err
+			}
+		}
+		failed = true
 		for ; ; moved = true {
 			letters, err := c.db.NextLetters(ctx, source, after, c.cfg.Batch)
 			if len(letters) == 0 || err != nil {

@@ -23,13 +23,14 @@ type route struct {
 	cfg   config.Route
 	db    *sink.DB
 	cache *dedupe.Cache
-	// publisher is nil unless some route publishes, and group owns what this one has in the outbox.
-	publisher *publisher
-	group     string
-	decoder   *decode.Decoder
-	table     atomic.Pointer[plannedTable]
-	stats     *routeStats
-	log       *zap.Logger
+	// publishers connect only if they are used.
+	publishers map[sink.ParcelKind]*publisher
+	// group is the live group, which owns what the route has in the outbox.
+	group   string
+	decoder *decode.Decoder
+	table   atomic.Pointer[plannedTable]
+	stats   *routeStats
+	log     *zap.Logger
 }
 
 // plannedTable is a table with the encoders made for its plan.
@@ -45,8 +46,9 @@ func newRoute(c *Consumer, cfg config.Route, registry *decode.Registry) (*route,
 	}
 	log := c.log.With(zap.String("route", cfg.Name))
 	return &route{
-		cfg: cfg, db: c.db, cache: c.cache, publisher: c.publisher, group: c.cfg.Kafka.Group,
-		decoder: decoder, stats: newRouteStats(cfg.Name, c.metrics, log), log: log,
+		cfg: cfg, db: c.db, cache: c.cache, group: c.cfg.Kafka.Group,
+		publishers: map[sink.ParcelKind]*publisher{sink.Outcomes: newPublisher(c.kafka), sink.DeadLetters: newPublisher(c.kafka)},
+		decoder:    decoder, stats: newRouteStats(cfg.Name, c.metrics, log), log: log,
 	}, nil
 }
 
@@ -106,6 +108,7 @@ var loads = sync.Pool{New: func() any { return new(load) }}
 func (r *route) newLoad(stream sink.Stream, records []*kgo.Record, advances []sink.Advance) *load {
 	l := loads.Get().(*load)
 	l.route, l.records, l.Stream, l.Advances = r, records, stream, advances
+	l.Quiet = stream.Group != r.group // a replay reads under a group of its own, and answers nobody
 	return l
 }
 

@@ -10,7 +10,11 @@ import (
 )
 
 func (t *Table) ownProbe() probe {
-	return probe{table: t.Name, columns: t.columns, condition: t.key.matches(func(i int) string { return t.key.parts[i].sql() })}
+	table := t.Name
+	if len(t.relation.PartitionKey) == 0 {
+		table = "only " + table // the index does not cover tables that inherit from this one
+	}
+	return probe{table: table, columns: t.columns, condition: t.key.matches(func(i int) string { return t.key.parts[i].sql() })}
 }
 
 // search returns the positions of the rows whose keys it did not find.
@@ -28,12 +32,9 @@ func (t *Table) allStored(ctx context.Context, conn *pgx.Conn, rows []mapping.Ro
 		return len(missing) == 0, err
 	}
 	in := t.input(leading(rows, t.Plan.KeyColumns))
-	table := t.Name
-	if len(t.relation.PartitionKey) == 0 {
-		table = "only " + table // the index does not cover tables that inherit from this one
-	}
+	own := t.ownProbe()
 	// Unlike a search, this returns nothing for a key that is found.
 	result := in.run(ctx, conn, fmt.Sprintf("select 1 from %s as wanted where not exists (select from %s as stored where %s offset 0)",
-		t.wantedSQL(in), table, t.ownProbe().condition))
+		t.wantedSQL(in), own.table, own.condition))
 	return len(result.Rows) == 0, result.Err
 }

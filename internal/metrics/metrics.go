@@ -40,7 +40,7 @@ func New() *Metrics {
 		Rewinds:        counter("rewinds_total", "Partitions read again, by who lost data: postgres or kafka.", "topic", "cause"),
 		RetentionGaps:  counter("retention_gaps_total", "Ranges that retention removed before they were read.", "topic"),
 		StepSeconds: with.NewHistogramVec(prometheus.HistogramOpts{
-			Namespace: "oncesink", Name: "batch_step_seconds", Help: "Time that a batch spends in a step: decode, mark or write.",
+			Namespace: "oncesink", Name: "batch_step_seconds", Help: "Time that a batch spends in a step: decode, mark, write or publish.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 2.5, 11),
 		}, []string{"route", "step"}),
 	}
