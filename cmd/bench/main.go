@@ -60,6 +60,9 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, out io.Writer) (err error) {
+	if len(args) > 0 && args[0] == "peers" {
+		return runPeers(ctx, args[1:], out)
+	}
 	var o options
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	o.register(flags)

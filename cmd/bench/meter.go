@@ -28,14 +28,19 @@ func (t *trial) startMeter() *meter {
 
 // read returns the figures of a run that finished at end.
 func (m *meter) read(end time.Time) sample {
-	elapsed := end.Sub(m.start).Seconds()
-	s := sample{seconds: elapsed, rate: float64(m.trial.stream.Records) / elapsed}
+	s := sample{}
+	m.setTime(s, end)
 	for f, total := range m.trial.serverCPU() {
 		if total > 0 {
 			s[f] = m.trial.perRecord(total - m.cpu[f])
 		}
 	}
 	return s
+}
+
+func (m *meter) setTime(s sample, end time.Time) {
+	s[seconds] = end.Sub(m.start).Seconds()
+	s[rate] = float64(m.trial.stream.Records) / s[seconds]
 }
 
 func (t *trial) perRecord(cpu time.Duration) float64 {

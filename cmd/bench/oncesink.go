@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"maps"
 	"net/http"
 	"syscall"
@@ -26,9 +27,9 @@ func (t *trial) commandLine(args ...string) []string {
 	return append(argv, args...)
 }
 
-// catchUp runs oncesink to the end of the topics, untimed, with one setting changed.
-func (t *trial) catchUp(ctx context.Context, setting string) error {
-	p, err := t.startProcess(ctx, nil, t.commandLine("run", "--until-caught-up", "--set", setting)...)
+// catchUp runs oncesink to the end of the topics, untimed, with extra flags.
+func (t *trial) catchUp(ctx context.Context, flags ...string) error {
+	p, err := t.startProcess(ctx, nil, append(t.commandLine("run", "--until-caught-up"), flags...)...)
 	if err != nil {
 		return err
 	}
@@ -90,7 +91,10 @@ func (g *members) finish(ctx context.Context, m *meter) (sample, error) {
 	counted := sample{fastWrites: 0, plainWrites: 0, lostBets: 0}
 	var err error
 	for _, addr := range g.addrs {
-		err = errors.Join(err, scrape(ctx, addr, counted))
+		if err := scrape(ctx, addr, counted); err != nil {
+			log.Print("writes go uncounted: ", err)
+			clear(counted)
+		}
 	}
 	g.peakMiB()
 	for _, p := range g.processes {
@@ -115,7 +119,7 @@ func (t *trial) timeGroup(ctx context.Context) (_ sample, err error) {
 		m, err = t.startTogether(ctx, &g)
 	case t.peers:
 		if err = g.start(ctx, t); err == nil {
-			m, err = t.awaitFirstWrite(ctx, g.processes[0])
+			m, err = t.awaitFirstWrite(ctx, g.processes[0], func() error { return nil })
 		}
 	default:
 		m = t.startMeter()
@@ -157,9 +161,7 @@ func (t *trial) progress(ctx context.Context) (float64, error) {
 // partitions. Until then a lock keeps them from their checkpoints, and so from
 // fetching: otherwise the first to join would do most of the work alone.
 func (t *trial) startTogether(ctx context.Context, g *members) (m *meter, err error) {
-	other := *t
-	other.overrides = []string{"kafka.group=" + t.newName("group")}
-	if err := other.catchUp(ctx, "kafka.start=latest"); err != nil { // makes the table to lock
+	if err := t.catchUp(ctx, "--group", t.newName("group"), "--set", "kafka.start=latest"); err != nil { // makes the table to lock
 		return nil, err
 	}
 	err = pgx.BeginFunc(ctx, t.conn, func(tx pgx.Tx) error {
@@ -192,12 +194,12 @@ func (t *trial) awaitAssignment(ctx context.Context, g *members) error {
 }
 
 // awaitFirstWrite starts the meter when a sink begins to write, which leaves out its start and its joining the group.
-func (t *trial) awaitFirstWrite(ctx context.Context, p *process) (*meter, error) {
+func (t *trial) awaitFirstWrite(ctx context.Context, p *process, healthy func() error) (*meter, error) {
 	m := t.startMeter()
 	err := follow(ctx, func() (begun float64, err error) {
 		m.start = time.Now()
 		err = t.conn.QueryRow(ctx, "select pg_relation_size($1::text)::float8", table).Scan(&begun)
-		return begun, err
+		return begun, errors.Join(err, healthy())
 	}, p)
 	return m, err
 }

@@ -71,6 +71,14 @@ func (p *process) peakMiB() float64 {
 	return p.peak
 }
 
+// cpu returns what the process and its children have used.
+func (p *process) cpu() time.Duration {
+	if p.running() {
+		return familyCPU(p.pid())
+	}
+	return p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()
+}
+
 // wait returns once the process has ended, with the end of its output if it failed.
 func (p *process) wait() error {
 	if <-p.exited; p.err != nil {
@@ -99,7 +107,7 @@ func (p *process) kill() {
 // addUsage adds the CPU and the highest peak memory of processes that have ended.
 func (t *trial) addUsage(s sample, processes ...*process) {
 	for _, p := range processes {
-		s[sinkCPU] += t.perRecord(p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime())
+		s[sinkCPU] += t.perRecord(p.cpu())
 		if peak := p.peakMiB(); peak > s[peakMemory] {
 			s[peakMemory] = peak
 		}

@@ -194,7 +194,7 @@ func (t *trial) prepare(ctx context.Context) error {
 			skipToEnd: "kafka.start=latest",
 			rejectAll: "routes.columns={order_id: value.missing}",
 		}[t.before]
-		if err := t.catchUp(ctx, setting); err != nil {
+		if err := t.catchUp(ctx, "--set", setting); err != nil {
 			return err
 		}
 	}
