@@ -70,7 +70,7 @@ var (
 		{name: "amount", kind: kindMoney, fill: below(50_000)},
 		{name: "gift", kind: kindBool, fill: below(2)},
 		{name: "created_at", kind: kindTime, fill: func(c *cell, id int, _ *rand.PCG) { c.number = Epoch.UnixMilli() + int64(id) }},
-		{name: "note", kind: kindText, fill: prose(48)},
+		{name: "note", kind: kindText, fill: prose(54)},
 	}
 )
 
