@@ -77,18 +77,21 @@ func readCommits(ctx context.Context, client *kgo.Client, group, topic string) (
 
 // commitProgress commits whenever Postgres has.
 func (m *member) commitProgress() {
+	turn := m.newTask("the commit loop", 0)
 	for {
 		select {
 		case <-m.ctx.Done():
 			return
 		case <-m.advanced:
 		}
+		turn.begin()
 		ctx, cancel := context.WithTimeout(m.ctx, handOverTimeout)
 		if err := m.commit(ctx); err != nil {
 			m.log.Debug("commit failed", zap.Error(err))
 			m.advanced.send()
 		}
 		cancel()
+		turn.end()
 		sleep(m.ctx, commitEvery)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -29,19 +30,36 @@ const startPatience = 30 * time.Second
 
 // Consumer holds the connections and the routes of one process.
 type Consumer struct {
-	cfg     *config.Config
-	log     *zap.Logger
-	metrics *metrics.Metrics
-	kafka   []kgo.Opt
-	db      *sink.DB
-	cache   *dedupe.Cache
-	routes  []*route
-	holds   holds
+	cfg      *config.Config
+	log      *zap.Logger
+	metrics  *metrics.Metrics
+	kafka    []kgo.Opt
+	db       *sink.DB
+	cache    *dedupe.Cache
+	routes   []*route
+	holds    holds
+	watchdog watchdog
+	// member is set once the process has connected to Kafka.
+	member atomic.Pointer[member]
 }
 
-// New connects to Postgres and plans every route. It writes nothing.
-func New(ctx context.Context, cfg *config.Config, log *zap.Logger, m *metrics.Metrics) (_ *Consumer, err error) {
-	c := &Consumer{cfg: cfg, log: log, metrics: m, holds: holds{log: log}}
+// New opens a Consumer, connects to Postgres and plans every route. It writes nothing.
+func New(ctx context.Context, cfg *config.Config, log *zap.Logger, m *metrics.Metrics) (*Consumer, error) {
+	c, err := Open(ctx, cfg, log, m)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.patiently(ctx, c.loadTables); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// Open prepares a Consumer for Run. It waits for no server, so its every error is a *config.Error.
+func Open(ctx context.Context, cfg *config.Config, log *zap.Logger, m *metrics.Metrics) (_ *Consumer, err error) {
+	defer func() { err = misconfigured(err) }()
+	c := &Consumer{cfg: cfg, log: log, metrics: m, holds: holds{log: log, awaited: Postgres}}
 	if c.kafka, err = kafka.Options(cfg.Kafka, log); err != nil {
 		return nil, err
 	}
@@ -68,7 +86,14 @@ func New(ctx context.Context, cfg *config.Config, log *zap.Logger, m *metrics.Me
 		}
 		c.routes = append(c.routes, r)
 	}
-	return c, c.patiently(ctx, c.loadTables)
+	return c, nil
+}
+
+func misconfigured(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &config.Error{Problems: []config.Problem{{Message: err.Error()}}}
 }
 
 func (c *Consumer) loadTables(ctx context.Context) error {
@@ -94,7 +119,7 @@ func (c *Consumer) patiently(ctx context.Context, step func(context.Context) err
 		if err != nil && !sink.Transient(err) {
 			return struct{}{}, backoff.Permanent(err)
 		}
-		c.holds.set("start", Postgres, err)
+		c.holds.set(startSubject, Postgres, err)
 		return struct{}{}, err
 	}, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(startPatience))
 	return err
@@ -104,11 +129,15 @@ func (c *Consumer) patiently(ctx context.Context, step func(context.Context) err
 // group has committed the end offsets that Run saw at its start. Either way it
 // finishes the batches in hand, commits and leaves the group.
 func (c *Consumer) Run(ctx context.Context, untilCaughtUp bool) error {
-	err := c.patiently(ctx, c.db.Migrate)
+	err := c.patiently(ctx, c.loadTables)
+	if err == nil {
+		err = c.patiently(ctx, c.db.Migrate)
+	}
 	if err == nil {
 		err = c.patiently(ctx, c.fillLedgers)
 	}
 	if err == nil {
+		c.holds.await(Kafka)
 		err = c.sweepDuring(ctx, func() error { return c.runMember(ctx, untilCaughtUp) })
 	}
 	if ctx.Err() != nil {
@@ -116,9 +145,6 @@ func (c *Consumer) Run(ctx context.Context, untilCaughtUp bool) error {
 	}
 	return err
 }
-
-// Ready returns nil, or what holds this member's partitions.
-func (c *Consumer) Ready() error { return c.holds.err() }
 
 // Close closes the connections.
 func (c *Consumer) Close() {

@@ -79,12 +79,13 @@ func (f *fetcher) start(cursors ...*cursor) {
 }
 
 // run fetches until ctx ends or the queue closes.
-func (f *fetcher) run(ctx context.Context) {
+func (f *fetcher) run(ctx context.Context, turn *task) {
 	var probing errgroup.Group
 	probing.SetLimit(1)
 	defer func() { _ = probing.Wait() }()
 	probed := time.Now()
 	for f.queue.awaitRoom() && ctx.Err() == nil {
+		turn.begin()
 		pollCtx, cancel := context.WithTimeout(ctx, quietFor)
 		f.mu.Lock()
 		pending := f.pending
@@ -110,6 +111,7 @@ func (f *fetcher) run(ctx context.Context) {
 			probing.TryGo(func() error { f.crossGaps(ctx, cursors); return nil })
 			probed = time.Now()
 		}
+		turn.end() // waiting for room is the writers' delay
 	}
 }
 

@@ -41,16 +41,28 @@ func blame(dependency Dependency, err error) error {
 // remindEvery spaces the log lines of a hold that lasts.
 const remindEvery = 30 * time.Second
 
+// startSubject is what is held before there are partitions.
+const startSubject = "start"
+
 // holds keeps what is held and why, and logs each hold's start and end.
 type holds struct {
 	log  *zap.Logger
 	mu   sync.Mutex
 	held map[string]hold
+	// awaited is the dependency that the start is waiting for, failure or not.
+	awaited Dependency
 }
 
 type hold struct {
-	err           error
+	dependency    Dependency
 	since, logged time.Time
+}
+
+// await records what the start waits for next; "" ends the start.
+func (h *holds) await(dependency Dependency) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.awaited = dependency
 }
 
 // set records why subject is held. A nil err ends the hold.
@@ -68,10 +80,12 @@ func (h *holds) set(subject string, dependency Dependency, err error) {
 	if !held {
 		current.since = time.Now()
 	}
-	current.err = blame(dependency, err)
+	err = blame(dependency, err)
+	blamed, _ := errors.AsType[*HoldError](err)
+	current.dependency = blamed.Dependency
 	if time.Since(current.logged) >= remindEvery {
 		current.logged = time.Now()
-		h.log.Error("holding and retrying; nothing is lost", zap.String("subject", subject), zap.Error(current.err))
+		h.log.Error("holding and retrying; nothing is lost", zap.String("subject", subject), zap.Error(err))
 	}
 	if h.held == nil {
 		h.held = map[string]hold{}
@@ -79,12 +93,27 @@ func (h *holds) set(subject string, dependency Dependency, err error) {
 	h.held[subject] = current
 }
 
-func (h *holds) err() error {
+// current returns what holds each subject that is held.
+func (h *holds) current() map[string]Dependency {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	subjects := map[string]Dependency{}
+	if h.awaited != "" {
+		subjects[startSubject] = h.awaited
+	}
+	for subject, hold := range h.held {
+		subjects[subject] = hold.dependency
+	}
+	return subjects
+}
+
+// Ready returns nil, or which dependency holds what. The causes stay in the
+// log: a server's own words may quote a row or a user's name.
+func (c *Consumer) Ready() error {
+	subjects := c.holds.current()
 	var errs []error
-	for _, subject := range slices.Sorted(maps.Keys(h.held)) {
-		errs = append(errs, fmt.Errorf("%s is held by %w", subject, h.held[subject].err))
+	for _, subject := range slices.Sorted(maps.Keys(subjects)) {
+		errs = append(errs, fmt.Errorf("%s is held by %s", subject, subjects[subject]))
 	}
 	return errors.Join(errs...)
 }

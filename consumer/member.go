@@ -58,7 +58,10 @@ func (c *Consumer) runMember(ctx context.Context, untilCaughtUp bool) error {
 		p.drain()
 		return err
 	}
+	c.member.Store(m)
+	c.holds.await("")
 	m.running.Go(m.watchGroup)
+	m.running.Go(m.watchLag)
 	m.running.Go(m.watchTopics)
 	m.running.Go(m.commitProgress)
 	m.running.Go(m.reportProgress)
@@ -202,6 +205,7 @@ func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]i
 		m.log.Info("assigned", zap.String("topic", name), zap.Int32s("partitions", ids))
 		t := m.topics[name]
 		if t == nil {
+			m.startTopicSeries(name)
 			t = newTopic(m, name)
 			m.topics[name] = t
 			m.running.Go(func() { t.run(m.ctx) })

@@ -28,11 +28,14 @@ func (c *Consumer) startPipeline(ctx context.Context, process func(context.Conte
 	writeCtx, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	fetchCtx, stopFetching := context.WithCancel(writeCtx)
 	var running sync.WaitGroup
-	running.Go(func() { f.run(fetchCtx) })
+	running.Go(func() { f.run(fetchCtx, c.newTask("the fetch loop", 0)) })
 	for range c.cfg.Postgres.Writers {
 		running.Go(func() {
 			for b := q.take(); b != nil; b = q.take() {
+				work := c.newTask("a batch of topic "+b.stream.Topic, len(c.routesOf(b.stream.Topic)))
+				work.begin()
 				q.finish(b, process(writeCtx, b))
+				work.end()
 			}
 		})
 	}

@@ -43,7 +43,7 @@ type Reader struct {
 func NewReader(cfg *config.Config, log *zap.Logger) (*Reader, error) {
 	opts, err := kafka.Options(cfg.Kafka, log)
 	if err != nil {
-		return nil, err
+		return nil, misconfigured(err)
 	}
 	return (&Consumer{cfg: cfg, log: log, kafka: opts}).newReader()
 }

@@ -141,6 +141,7 @@ func (l *load) decode(ctx context.Context) error {
 			return blame(Registry, err)
 		}
 	}
+	l.route.stats.decoded(encoder.TakeUnmapped())
 	// Rows made before the buffer last grew would keep its old copies alive.
 	rest := l.rows
 	for i := range l.Entries {

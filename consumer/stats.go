@@ -46,8 +46,7 @@ type routeStats struct {
 	metrics *metrics.Metrics
 	log     *zap.Logger
 	// unmappedSeen holds the names of the fields that have been logged.
-	unmappedSeen  sync.Map
-	countUnmapped func()
+	unmappedSeen sync.Map
 
 	mu              sync.Mutex
 	counts          Counts
@@ -55,19 +54,23 @@ type routeStats struct {
 }
 
 func newRouteStats(name string, m *metrics.Metrics, log *zap.Logger) *routeStats {
-	s := &routeStats{name: name, metrics: m, log: log, countUnmapped: m.UnmappedFields.WithLabelValues(name).Inc}
+	s := &routeStats{name: name, metrics: m, log: log}
 	s.count(0, Counts{}) // a series that starts at zero shows its first increase
+	s.decoded(0)
 	m.LostBets.WithLabelValues(name)
+	m.Writes.WithLabelValues(name, "fast")
+	m.Writes.WithLabelValues(name, "plain")
 	return s
 }
 
 func (s *routeStats) unmapped(field string) {
-	s.countUnmapped()
-	if _, seen := s.unmappedSeen.Load(field); !seen {
-		if _, seen = s.unmappedSeen.LoadOrStore(field, true); !seen {
-			s.log.Info("a field fills no column and is left out", zap.String("field", field))
-		}
+	if _, seen := s.unmappedSeen.LoadOrStore(field, true); !seen {
+		s.log.Info("a field fills no column and is left out", zap.String("field", field))
 	}
+}
+
+func (s *routeStats) decoded(unmappedFields int) {
+	s.metrics.UnmappedFields.WithLabelValues(s.name).Add(float64(unmappedFields))
 }
 
 func (s *routeStats) timed(step string, start time.Time) {
@@ -125,17 +128,35 @@ func (c *Consumer) totals() (total Counts) {
 	return total
 }
 
+// startTopicSeries starts a topic's counters at zero, so that their first increase shows.
+func (c *Consumer) startTopicSeries(topic string) {
+	c.metrics.Rewinds.WithLabelValues(topic, string(Postgres))
+	c.metrics.Rewinds.WithLabelValues(topic, string(Kafka))
+	c.metrics.RetentionGaps.WithLabelValues(topic)
+}
+
+// State returns the lags, the holds and Redis's state. It asks no server.
+func (c *Consumer) State() metrics.State {
+	state := metrics.State{Held: map[string]bool{string(Kafka): false, string(Postgres): false, string(Registry): false}}
+	for _, dependency := range c.holds.current() {
+		state.Held[string(dependency)] = true
+	}
+	if m := c.member.Load(); m != nil {
+		state.Lags = m.lags()
+	}
+	if c.cache != nil {
+		state.Redis = &metrics.Redis{Up: c.cache.Up(), Errors: c.cache.Errors()}
+	}
+	return state
+}
+
 // reportProgress logs the rate, the totals and the lag at every interval.
 func (m *member) reportProgress() {
 	before, since := m.totals(), time.Now()
 	for m.cfg.Log.Interval > 0 && sleep(m.ctx, m.cfg.Log.Interval) {
 		var lag int64
-		for _, t := range m.allTopics() {
-			t.each(func(p *partition, state cursorState) {
-				if p.cursor != nil {
-					lag += max(max(state.logEnd, t.log.partitions[p.id].end)-state.stored.Offset, 0)
-				}
-			})
+		for _, partition := range m.lags() {
+			lag += partition.Records
 		}
 		now := m.totals()
 		rate := math.Round(float64(now.Read()-before.Read()) / time.Since(since).Seconds())

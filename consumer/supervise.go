@@ -26,7 +26,10 @@ const (
 func (t *topic) run(ctx context.Context) {
 	nextInspection := time.Now().Add(inspectEvery)
 	var inspection error
+	turn := t.member.newTask("the loop of topic "+t.name, len(t.routes))
+	defer turn.end()
 	for ctx.Err() == nil {
+		turn.begin()
 		due, nextRetry, failure := t.survey()
 		if len(due) > 0 {
 			if err := t.resume(ctx, due); err != nil {

@@ -43,6 +43,7 @@ type partition struct {
 	resumedAt time.Time
 	// truncatedAt is where Kafka's log diverged from what was read, until that is dealt with.
 	truncatedAt int64
+	lag         lagMeter
 }
 
 func newTopic(m *member, name string) *topic {

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -31,6 +32,8 @@ type DB struct {
 	name string
 	// routes are those of the whole configuration; see Expect.
 	routes []config.Route
+	// fills counts the ledger fills under way.
+	fills atomic.Int32
 }
 
 // Open prepares the pool. It does not connect.

@@ -77,8 +77,13 @@ func (db *DB) KeySpaceName(ctx context.Context, route config.Route) (name string
 	return name, err
 }
 
+// Filling reports whether a ledger is being filled, which no timeout bounds.
+func (db *DB) Filling() bool { return db.fills.Load() > 0 }
+
 // fill is one transaction, so a table is registered only with all of its keys.
 func (db *DB) fill(ctx context.Context, route config.Route, again bool) (s *keySpace, err error) {
+	db.fills.Add(1)
+	defer db.fills.Add(-1)
 	err = db.patiently(ctx, func(tx pgx.Tx) error {
 		if s, err = db.readKeySpace(ctx, tx, route, true); err != nil || s.ready() && !again {
 			return err

@@ -18,7 +18,9 @@ func runCommand(s *settings) *cobra.Command {
 processes with the same settings to share the partitions.
 
 SIGINT or SIGTERM finishes the batches in hand, commits, leaves the group and
-exits 0. A second signal exits at once, and loses nothing either.`,
+exits 0. A second signal exits at once, and loses nothing either.
+
+With --listen, it serves /metrics, /healthz and /readyz.`,
 		Example: `  oncesink run -c oncesink.yaml
   oncesink run --brokers localhost:9092 --group orders-sink --until-caught-up \
       --postgres-url postgres://localhost/shop --topic orders --table orders`,
@@ -29,14 +31,19 @@ exits 0. A second signal exits at once, and loses nothing either.`,
 				return err
 			}
 			ctx := cmd.Context()
-			c, err := consumer.New(ctx, cfg, log, metrics.New())
+			m := metrics.New()
+			c, err := consumer.Open(ctx, cfg, log, m)
 			if err != nil {
-				if ctx.Err() != nil {
-					return nil // asked to stop while waiting for a server
-				}
 				return err
 			}
 			defer c.Close()
+			b := currentBuild()
+			m.Watch(metrics.Build{Version: b.Version, Commit: b.Commit, Go: b.Go}, c.State)
+			stopServing, err := m.Serve(ctx, cfg.HTTP, metrics.Probes{Healthy: c.Healthy, Ready: c.Ready}, log)
+			if err != nil {
+				return err
+			}
+			defer stopServing()
 			return c.Run(ctx, untilCaughtUp)
 		},
 	}

@@ -31,6 +31,8 @@ type Encoder struct {
 	parts  []decode.Value
 	raw    [][]byte
 	caches []fieldCache
+	// unmapped counts fields for TakeUnmapped.
+	unmapped int
 	// number and scratch last only while one scalar is encoded.
 	number  decimal
 	scratch []byte

@@ -58,8 +58,8 @@ type found struct {
 type field struct {
 	name         string
 	exact, loose []int
-	// unmapped is the name to report, where the field fills no place.
-	unmapped string
+	// unmapped is set where the field fills no place, and that is reported.
+	unmapped bool
 	// next is the field that last followed this one. Producers keep their order
 	// of fields, so one comparison usually takes the place of a map lookup.
 	next *field
@@ -93,8 +93,8 @@ func (e *Encoder) match(m *matcher, members []decode.Value) {
 				at.value = member
 			}
 		}
-		if f.unmapped != "" {
-			e.plan.unmapped(f.unmapped)
+		if f.unmapped {
+			e.unmapped++
 		}
 	}
 }
@@ -109,15 +109,22 @@ func (e *Encoder) lookUp(m *matcher, cache *fieldCache, name []byte) *field {
 		cache.byName[f.name] = f
 	}
 	t := m.exact[string(name)]
-	f.exact, f.loose, f.unmapped = t.places, nil, ""
+	f.exact, f.loose = t.places, nil
 	if !t.claimed {
 		e.scratch = appendFolded(e.scratch[:0], name)
 		f.loose = m.loose[string(e.scratch)]
 	}
-	if m.reportsUnmapped && len(f.exact)+len(f.loose) == 0 {
-		f.unmapped = e.plan.names.intern(name)
+	if f.unmapped = m.reportsUnmapped && len(f.exact)+len(f.loose) == 0; f.unmapped {
+		e.plan.unmapped(e.plan.names.intern(name))
 	}
 	return f
+}
+
+// TakeUnmapped returns how many top-level fields have filled no column since it
+// was last called. They are counted only where the plan reports their names.
+func (e *Encoder) TakeUnmapped() (n int) {
+	n, e.unmapped = e.unmapped, 0
+	return n
 }
 
 // nameSet bounds the names of unmapped fields, which end up in logs and metrics.

@@ -48,7 +48,7 @@ type Planned struct {
 func (p *Planned) AppendText(dst, value []byte) []byte { return p.codec.appendText(dst, value) }
 
 // NewPlan plans how the route's records fill the columns. Encoders call
-// unmapped, unless it is nil, for each occurrence of a top-level field that
+// unmapped, unless it is nil, at least once for each top-level field that
 // fills no column. The names come from a bounded set; see OtherFields.
 func NewPlan(route config.Route, columns []Column, dec *decode.Decoder, unmapped func(field string)) (*Plan, error) {
 	p := &Plan{decoder: dec, unmapped: unmapped}

@@ -1,11 +1,14 @@
-// Package metrics holds oncesink's Prometheus metrics. Labels take their values
-// from the config, the assignment or fixed sets, never from records.
+// Package metrics holds oncesink's Prometheus metrics, and serves them with the
+// health probes. Labels take their values from the config, the assignment or
+// fixed sets, never from records.
 package metrics
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
+
+const namespace = "oncesink"
 
 // Metrics is the set that one process exports.
 type Metrics struct {
@@ -27,7 +30,7 @@ func New() *Metrics {
 	registry := prometheus.NewRegistry()
 	with := promauto.With(registry)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		return with.NewCounterVec(prometheus.CounterOpts{Namespace: "oncesink", Name: name, Help: help}, labels)
+		return with.NewCounterVec(prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}, labels)
 	}
 	return &Metrics{
 		Registry:       registry,
@@ -40,8 +43,8 @@ func New() *Metrics {
 		Rewinds:        counter("rewinds_total", "Partitions read again, by who lost data: postgres or kafka.", "topic", "cause"),
 		RetentionGaps:  counter("retention_gaps_total", "Ranges that retention removed before they were read.", "topic"),
 		StepSeconds: with.NewHistogramVec(prometheus.HistogramOpts{
-			Namespace: "oncesink", Name: "batch_step_seconds", Help: "Time that a batch spends in a step: decode, mark, write or publish.",
-			Buckets: prometheus.ExponentialBuckets(0.001, 2.5, 11),
+			Namespace: namespace, Name: "batch_step_seconds", Help: "Time that a batch spends in a step: decode, mark, write or publish.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 2.5, 13),
 		}, []string{"route", "step"}),
 	}
 }

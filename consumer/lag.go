@@ -1,0 +1,154 @@
+package consumer
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"oncesink/internal/metrics"
+)
+
+// lagEvery is how often the brokers are asked where the logs end.
+const lagEvery = 3 * time.Second
+
+// sighting is where a partition's log ended at one time.
+type sighting struct {
+	end int64
+	at  time.Time
+}
+
+// lagMeter follows one partition's lag. A record's timestamp is the producer's
+// word, and unknown until the record is fetched, so sightings bound its wait: it
+// came after those that end at or below it, and before those that end above.
+type lagMeter struct {
+	// passed is the last sighting that the position has reached, and ahead the first that it has not.
+	passed, ahead, latest sighting
+	// committed stands in for the position until the partition has a cursor.
+	committed int64
+}
+
+func (l *lagMeter) around(position int64) (passed, ahead sighting) {
+	for _, s := range []sighting{l.passed, l.ahead, l.latest} {
+		switch {
+		case s.at.IsZero():
+		case s.end <= position && s.at.After(passed.at):
+			passed = s
+		case s.end > position && (ahead.at.IsZero() || s.at.Before(ahead.at)):
+			ahead = s
+		}
+	}
+	return passed, ahead
+}
+
+func (l *lagMeter) observe(position int64, s sighting) {
+	l.passed, l.ahead = l.around(position)
+	l.latest = s
+}
+
+// measure returns the offsets that are not stored yet, and how long the first has waited.
+func (l *lagMeter) measure(state cursorState, now time.Time) (records int64, age time.Duration) {
+	position := state.stored.Offset
+	if records = max(state.logEnd, l.latest.end) - position; records <= 0 {
+		return 0, 0
+	}
+	arrived := now
+	if state.reached.Unix() > 0 && state.reached.Before(now) {
+		arrived = state.reached
+	}
+	passed, ahead := l.around(position)
+	if !ahead.at.IsZero() && arrived.After(ahead.at) {
+		arrived = ahead.at
+	}
+	if arrived.Before(passed.at) {
+		arrived = passed.at
+	}
+	return records, now.Sub(arrived)
+}
+
+// watchLag has a goroutine of its own because an outage of Postgres stops the
+// fetches and occupies the topics' loops, just when the lag grows.
+func (m *member) watchLag() {
+	for sleep(m.ctx, lagEvery) {
+		m.sightLogs()
+	}
+}
+
+func (m *member) sightLogs() {
+	var names []string
+	var topics []*topic
+	for _, t := range m.allTopics() {
+		owns := false
+		t.each(func(*partition, cursorState) { owns = true })
+		if owns {
+			names, topics = append(names, t.name), append(topics, t)
+		}
+	}
+	if len(topics) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(m.ctx, kafkaTimeout)
+	defer cancel()
+	asked := time.Now()
+	// Partitions with no answer keep their last sighting; the topic's loop reports the outage.
+	ends, _ := kadm.NewClient(m.client).ListCommittedOffsets(ctx, names...)
+	for _, t := range topics {
+		commits := t.standIns(ctx)
+		t.each(func(p *partition, state cursorState) {
+			if p.cursor == nil {
+				committed, known := commits[p.id]
+				if !known {
+					return
+				}
+				p.lag.committed, state.stored.Offset = committed, committed
+			}
+			if end, ok := ends.Lookup(t.name, p.id); ok && end.Err == nil && end.Offset >= 0 {
+				p.lag.observe(state.stored.Offset, sighting{end.Offset, asked})
+			}
+		})
+	}
+}
+
+// standIns returns Kafka's view of the positions, if a partition is still without its checkpoint.
+func (t *topic) standIns(ctx context.Context) map[int32]int64 {
+	m := t.member
+	unresolved := false
+	t.each(func(p *partition, _ cursorState) { unresolved = unresolved || p.cursor == nil })
+	if !unresolved {
+		return nil
+	}
+	log, err := readLog(ctx, m.client, t.name)
+	if err != nil {
+		return nil
+	}
+	commits, err := readCommits(ctx, m.client, m.cfg.Kafka.Group, t.name)
+	if err != nil {
+		return nil
+	}
+	positions, err := log.startOffsets(ctx, m.client, m.cfg.Kafka.Start)
+	if err != nil {
+		return nil
+	}
+	for id, c := range commits {
+		positions[id] = c.Offset
+	}
+	return positions
+}
+
+// lags measures the owned partitions whose position is known.
+func (m *member) lags() (lags []metrics.Lag) {
+	now := time.Now()
+	for _, t := range m.allTopics() {
+		t.each(func(p *partition, state cursorState) {
+			if p.cursor == nil {
+				if p.lag.latest.at.IsZero() {
+					return
+				}
+				state.stored.Offset = p.lag.committed
+			}
+			records, age := p.lag.measure(state, now)
+			lags = append(lags, metrics.Lag{Topic: t.name, Partition: p.id, Records: records, Age: age})
+		})
+	}
+	return lags
+}
