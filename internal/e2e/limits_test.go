@@ -49,7 +49,8 @@ func TestABatchThatDecompressesPastItsLimitHoldsItsPartitionAndSaysSo(t *testing
 
 func TestRecordsOfAMegabyteLoad(t *testing.T) {
 	t.Parallel()
-	const records, size = 300, 990_000
+	const size = 990_000
+	records := enoughToFillMemory(300)
 	env := harness.New(t, harness.Options{SQL: numberedTable, Partitions: 4})
 	// These shrink several thousand times, so even a small fetch could hold them all.
 	env.Client = env.NewClient(kgo.ProducerBatchCompression(kgo.ZstdCompression()))
@@ -63,7 +64,8 @@ func TestRecordsOfAMegabyteLoad(t *testing.T) {
 
 func TestATableOf300ColumnsLoads(t *testing.T) {
 	t.Parallel()
-	const records, width = 12_000, 300
+	const width = 300
+	records := enoughToFillMemory(12_000)
 	var columns, fields, sum strings.Builder
 	for i := 1; i < width; i++ {
 		fmt.Fprintf(&columns, ", c%d bigint default 0", i)
@@ -88,12 +90,21 @@ func TestATableOf300ColumnsLoads(t *testing.T) {
 	env.WantRows("select 1"+sum.String()+", count(*) from t where id % 100 = 0 group by 1", fmt.Sprint(width, "|", 4*records/100))
 }
 
+// enoughToFillMemory returns n, or a tenth of it where memory is not measured.
+func enoughToFillMemory(n int) int {
+	if harness.MeasuresMemory() {
+		return n
+	}
+	return n / 10
+}
+
 func loadWithinMemoryBound(t *testing.T, env *harness.Env) {
 	t.Helper()
 	const boundMiB = 200
 	member := env.Start()
 	env.WaitCommitted()
-	if peak, known := member.PeakMiB(); known {
+	if harness.MeasuresMemory() {
+		peak := member.PeakMiB()
 		t.Logf("peak memory: %d MiB", peak)
 		if peak > boundMiB {
 			t.Errorf("the bound is %d MiB", boundMiB)
