@@ -206,6 +206,9 @@ type Route struct {
 	Outcomes        *Outcomes `yaml:"outcomes"`
 }
 
+// Publishes reports whether the route writes to Kafka too.
+func (r Route) Publishes() bool { return r.Outcomes != nil || r.DeadLetterTopic != "" }
+
 // Matches reports whether the route reads the topic.
 func (r Route) Matches(topic string) bool {
 	if r.TopicPattern != nil {

@@ -90,7 +90,7 @@ func (l *load) inspect(ctx context.Context, opts sink.LookupOptions) (Inspected,
 	if err != nil {
 		return Inspected{}, blame(Postgres, err)
 	}
-	found, err := l.table.Lookup(ctx, l.Entries, opts)
+	found, err := l.table.LookupBatch(ctx, &l.Batch, opts)
 	if errors.Is(err, sink.ErrTableChanged) {
 		if _, err = l.route.reload(ctx); err == nil {
 			return l.inspect(ctx, opts)

@@ -26,8 +26,6 @@ const (
 	lastSweepTimeout = 4 * time.Second
 )
 
-func publishes(route config.Route) bool { return route.Outcomes != nil || route.DeadLetterTopic != "" }
-
 // deliver publishes parcels, and takes each out of the outbox once Kafka has it.
 func (r *route) deliver(ctx context.Context, parcels []sink.Parcel) error {
 	if len(parcels) == 0 {
@@ -69,7 +67,7 @@ func (r *route) publish(ctx context.Context, kind sink.ParcelKind, messages []*k
 
 // leftovers lists the route's parcels.
 func (r *route) leftovers(ctx context.Context) ([]sink.Parcel, error) {
-	if !publishes(r.cfg) {
+	if !r.cfg.Publishes() {
 		return nil, nil
 	}
 	parcels, err := r.table.Load().Parcels(ctx, r.group)
@@ -123,7 +121,7 @@ func (c *Consumer) sweep(ctx context.Context, grace time.Duration) error {
 
 // sweepDuring sweeps while member runs, and once more when it has ended.
 func (c *Consumer) sweepDuring(ctx context.Context, member func() error) error {
-	if !slices.ContainsFunc(c.cfg.Routes, publishes) {
+	if !slices.ContainsFunc(c.cfg.Routes, config.Route.Publishes) {
 		return member()
 	}
 	sweepCtx, stop := context.WithCancel(ctx)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/zeebo/xxh3"
+	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
 	"oncesink/sink"
@@ -54,7 +55,7 @@ func (c *Consumer) Replay(ctx context.Context, opts ReplayOptions) (*Replayed, e
 		return nil, err
 	}
 	group := sink.ReplayGroup(c.cfg.Kafka.Group, c.replayID(opts.Selection))
-	err = c.patiently(ctx, c.db.Migrate)
+	err = c.prepareWrites(ctx)
 	if err == nil {
 		err = c.db.ForgetIdleReplays(ctx, c.cfg.Kafka.Group, replayKept)
 	}
@@ -70,6 +71,18 @@ func (c *Consumer) Replay(ctx context.Context, opts ReplayOptions) (*Replayed, e
 		err = c.persist(ctx, func(ctx context.Context) (bool, error) { return false, c.db.ForgetReplay(ctx, group) })
 	}
 	return &Replayed{Scope: scope, Resumed: t.resumed, Routes: c.countsByRoute()}, err
+}
+
+// prepareWrites readies Postgres for a replay or a retry. Those report their
+// dead letters at their end, so the log need not.
+func (c *Consumer) prepareWrites(ctx context.Context) error {
+	for _, r := range c.routes {
+		r.stats.log = zap.NewNop()
+	}
+	if err := c.patiently(ctx, c.db.Migrate); err != nil {
+		return err
+	}
+	return c.patiently(ctx, c.fillLedgers)
 }
 
 // replayID is the same for the same command, and differs for any other selection.

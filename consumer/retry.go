@@ -16,7 +16,7 @@ func (c *Consumer) Retry(ctx context.Context, filter sink.LetterFilter, progress
 	filter.Routes = c.cfg.Routes
 	sources, err := c.db.LetterSources(ctx, filter)
 	if err == nil && len(sources) > 0 {
-		err = c.patiently(ctx, c.db.Migrate)
+		err = c.prepareWrites(ctx)
 	}
 	if err != nil {
 		return nil, err

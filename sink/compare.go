@@ -170,7 +170,7 @@ func (t *Table) onlyCompared(rows []mapping.Row, compared []int) []mapping.Row {
 
 // selection reads a flag for each compared column, then the key and the row.
 func (c *comparison) selection(p probe, compared []int) string {
-	flags := []string{"''"}
+	flags, anyDiffers := []string{"''"}, "false"
 	for _, i := range compared {
 		own := c.table.columns[i]
 		differs := "false" // another table of the key space need not have the column
@@ -178,6 +178,7 @@ func (c *comparison) selection(p probe, compared []int) string {
 			differs = differsSQL(own, p.columns[at].base == own.base)
 		}
 		flags = append(flags, "case when "+differs+" then 'x' else '=' end")
+		anyDiffers += " or " + differs
 	}
 	key, row := "null::json", "null::json"
 	if c.opts.Row {
@@ -187,7 +188,8 @@ func (c *comparison) selection(p probe, compared []int) string {
 	if c.opts.Row && !c.opts.keyOnly {
 		row = "row_to_json(stored.*)"
 	}
-	return fmt.Sprintf("array_to_string(array[%s], ''), %s, %s", strings.Join(flags, ", "), key, row)
+	// Most rows are equal, and spelling the flags out costs more than comparing.
+	return fmt.Sprintf("case when %s then array_to_string(array[%s], '') end, %s, %s", anyDiffers, strings.Join(flags, ", "), key, row)
 }
 
 func (t *Table) differing(row mapping.Row, compared []int, flags []byte) (names []string) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -116,8 +117,8 @@ func countLetters(reasons []sink.ReasonCount) (total int64) {
 	return total
 }
 
-func reasonsTable(reasons []sink.ReasonCount) string {
-	table := ui.NewTable("COUNT", "ROUTE", "CODE", "LAST", "REASON").AlignRight(0)
+func reasonsTable(reasons []sink.ReasonCount, width int) string {
+	table := ui.NewTable("COUNT", "ROUTE", "CODE", "LAST", "REASON").AlignRight(0).Wrap(width)
 	for _, r := range reasons {
 		table.Row(ui.Count(r.Count), r.Route, r.Code, ui.Duration(time.Since(r.Last))+" ago", ui.Shorten(r.Reason, reasonWidth))
 	}
@@ -152,9 +153,14 @@ func (f *letterFlags) retry(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	if slices.ContainsFunc(cfg.Routes, config.Route.Publishes) {
+		if _, err := f.read(cmd); err != nil { // Kafka's settings are required after all
+			return err
+		}
+	}
 	began := time.Now()
 	var counts []consumer.RouteCounts
-	failure := withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) (err error) {
+	failure := f.withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) (err error) {
 		counts, err = c.Retry(cmd.Context(), filter, progress)
 		return err
 	})
@@ -221,7 +227,7 @@ func purge(cmd *cobra.Command, db *sink.DB, filter sink.LetterFilter, reasons []
 	}
 	if !yes {
 		letters := ui.Plural(countLetters(reasons), "dead letter")
-		cmd.PrintErrln(reasonsTable(reasons))
+		cmd.PrintErrln(reasonsTable(reasons, ui.Width(cmd.ErrOrStderr())))
 		agreed, err := ui.Confirm(cmd.Context(), cmd.InOrStdin(), cmd.ErrOrStderr(), "Delete "+letters+" for good?")
 		switch {
 		case errors.Is(err, ui.ErrNoTerminal):

@@ -44,7 +44,7 @@ may quote the value that it refused.
 				if f.asJSON {
 					return ui.JSON(cmd.OutOrStdout(), list)
 				}
-				_, err = io.WriteString(cmd.OutOrStdout(), list.text(f.payloads))
+				_, err = io.WriteString(cmd.OutOrStdout(), list.text(f.payloads, ui.Width(cmd.OutOrStdout())))
 				return err
 			})
 		},
@@ -134,9 +134,9 @@ func (f *listFlags) list(ctx context.Context, db *sink.DB, filter sink.LetterFil
 	return list, err
 }
 
-func (list letterList) text(payloads bool) string {
+func (list letterList) text(payloads bool, width int) string {
 	var text strings.Builder
-	table := ui.NewTable("ID", "TOPIC", "PARTITION", "OFFSET", "REJECTED", "REASON").AlignRight(0, 2, 3)
+	table := ui.NewTable("ID", "TOPIC", "PARTITION", "OFFSET", "REJECTED", "REASON").AlignRight(0, 2, 3).Wrap(width)
 	for i, l := range list.Letters {
 		if !payloads {
 			table.Row(fmt.Sprint(l.ID), l.Topic, fmt.Sprint(l.Partition), fmt.Sprint(l.Offset), ui.Time(l.RejectedAt), ui.Shorten(l.Reason, reasonWidth))
@@ -154,7 +154,7 @@ func (list letterList) text(payloads bool) string {
 		text.WriteString(table.String())
 		fallthrough
 	default:
-		fmt.Fprintf(&text, "%s\n%s, by reason:\n%s", andMore(list.Total, len(list.Letters)), ui.Plural(list.Total, "dead letter"), reasonsTable(list.Reasons))
+		fmt.Fprintf(&text, "%s\n%s, by reason:\n%s", andMore(list.Total, len(list.Letters)), ui.Plural(list.Total, "dead letter"), reasonsTable(list.Reasons, width))
 	}
 	if list.OtherRoutes > 0 {
 		fmt.Fprintf(&text, "\n--all adds %s of routes that are not in this configuration.\n", ui.Plural(list.OtherRoutes, "letter"))

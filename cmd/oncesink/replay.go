@@ -73,7 +73,7 @@ func (f *replayFlags) run(cmd *cobra.Command) error {
 	}
 	began := time.Now()
 	var replayed *consumer.Replayed
-	failure := withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) (err error) {
+	failure := f.withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) (err error) {
 		if f.dryRun {
 			replayed, err = audit.DryRun(cmd.Context(), c, cfg.Routes, consumer.InspectOptions{Selection: sel, Rate: int(f.rate), Progress: progress})
 		} else {

@@ -21,6 +21,8 @@ import (
 type routeFlags struct {
 	settings       *settings
 	routes, topics []string
+	// configured is every route, chosen or not, once load has run.
+	configured []config.Route
 }
 
 func (f *routeFlags) register(cmd *cobra.Command, s *settings) {
@@ -78,6 +80,7 @@ func (f *routeFlags) load(cmd *cobra.Command, optional ...string) (*config.Confi
 			return nil, usageError{fmt.Errorf("--route: there is no route %q; the routes are %s", name, strings.Join(names, ", "))}
 		}
 	}
+	f.configured = slices.Clone(cfg.Routes)
 	cfg.Routes = slices.DeleteFunc(cfg.Routes, func(r config.Route) bool {
 		return len(f.routes) > 0 && !slices.Contains(f.routes, r.Name) || len(f.topics) > 0 && !slices.ContainsFunc(f.topics, r.Matches)
 	})
@@ -135,7 +138,7 @@ func parseFlag[T any](cmd *cobra.Command, name string, parse func(string, time.T
 }
 
 // withConsumer does work that has an end, with a progress display in place of the log's info lines.
-func withConsumer(cmd *cobra.Command, cfg *config.Config, work func(*consumer.Consumer, *ui.Progress) error) error {
+func (f *routeFlags) withConsumer(cmd *cobra.Command, cfg *config.Config, work func(*consumer.Consumer, *ui.Progress) error) error {
 	progress := ui.NewProgress(cmd.ErrOrStderr())
 	defer progress.Stop()
 	logCfg := cfg.Log
@@ -146,7 +149,7 @@ func withConsumer(cmd *cobra.Command, cfg *config.Config, work func(*consumer.Co
 	if log.Level() == zap.InfoLevel {
 		log = log.WithOptions(zap.IncreaseLevel(zap.WarnLevel))
 	}
-	c, err := consumer.New(cmd.Context(), cfg, log, metrics.New())
+	c, err := consumer.NewAmong(cmd.Context(), cfg, f.configured, log, metrics.New())
 	if err == nil {
 		defer c.Close()
 		err = work(c, progress)

@@ -62,7 +62,7 @@ func (f *verifyFlags) run(cmd *cobra.Command) error {
 	}
 	cfg.Redis = config.Redis{}
 	var report *audit.Report
-	err = withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) (err error) {
+	err = f.withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) (err error) {
 		opts := consumer.InspectOptions{Selection: sel, Rate: int(f.rate), Progress: progress}
 		report, err = audit.Verify(cmd.Context(), c, cfg.Routes, opts, int(f.limit))
 		return err
@@ -73,12 +73,12 @@ func (f *verifyFlags) run(cmd *cobra.Command) error {
 	if f.asJSON {
 		err = ui.JSON(cmd.OutOrStdout(), report)
 	} else {
-		_, err = io.WriteString(cmd.OutOrStdout(), describeScope(sel, report.Scope)+describeAudit(report))
+		_, err = io.WriteString(cmd.OutOrStdout(), describeScope(sel, report.Scope)+describeAudit(report, ui.Width(cmd.OutOrStdout())))
 	}
 	return errors.Join(err, auditFailure(report))
 }
 
-func describeAudit(report *audit.Report) string {
+func describeAudit(report *audit.Report, width int) string {
 	var text strings.Builder
 	totals := ui.NewTable("ROUTE", "RECORDS", "STORED", "DIFFERENT", "DEAD LETTERS", "SKIPPED", "MISSING").AlignRight(1, 2, 3, 4, 5, 6)
 	var records int64
@@ -88,7 +88,7 @@ func describeAudit(report *audit.Report) string {
 			ui.Count(r.Skipped), ui.Count(r.Missing.Count+r.Undecodable.Count))
 		section := func(title string, count int64, listed int, table *ui.Table) {
 			if count > 0 {
-				fmt.Fprintf(&text, "\n%s: %s\n%s%s", ui.Shorten(r.Table, 200), title, table, andMore(count, listed))
+				fmt.Fprintf(&text, "\n%s: %s\n%s%s", ui.Shorten(r.Table, 200), title, table.Wrap(width), andMore(count, listed))
 			}
 		}
 		list := func(title string, count int64, f audit.Findings, cells func(audit.Finding) []string, headings ...string) {
@@ -104,7 +104,11 @@ func describeAudit(report *audit.Report) string {
 			func(f audit.Finding) []string { return []string{fmt.Sprint(f.ID), ui.Shorten(f.Reason, reasonWidth)} }, "ID", "REASON")
 		list(ui.Plural(r.Undecodable.Count, "undecodable record")+" with no dead letter", r.Undecodable.Count, r.Undecodable,
 			func(f audit.Finding) []string { return []string{ui.Shorten(f.Reason, reasonWidth)} }, "REASON")
-		list(missingText(r.MissingRows, r.MissingRowsExact), r.MissingRows, r.Missing,
+		missing := missingText(r.MissingRows, r.MissingRowsExact)
+		if r.Missing.Count != r.MissingRows {
+			missing += ", of " + ui.Plural(r.Missing.Count, "record")
+		}
+		list(missing, r.MissingRows, r.Missing,
 			func(f audit.Finding) []string { return []string{ui.Time(f.Timestamp), keyText(f.Key)} }, "TIME", "KEY")
 		repeated := ui.NewTable("ROWS", "KEY").AlignRight(0)
 		for _, k := range r.Repeated.Listed {

@@ -1,14 +1,13 @@
 package ui
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
 	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/term"
 
 	"oncesink/internal/logging"
 )
@@ -107,10 +106,7 @@ func (p *Progress) show() {
 		return
 	}
 	// A line that wraps could not be erased.
-	columns, _, _ := term.GetSize(int(p.out.(*os.File).Fd()))
-	if columns == 0 {
-		columns = 80
-	}
+	columns := cmp.Or(Width(p.out), 80)
 	width := min(max(columns-len(p.label)-len(figures)-4, 0), barWidth)
 	filled := int(share * float64(width))
 	line := fmt.Sprintf("%s %s%s %s", p.label, strings.Repeat("█", filled), strings.Repeat("░", width-filled), figures)

@@ -2,10 +2,12 @@ package ui
 
 import (
 	"io"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/rivo/uniseg"
+	"golang.org/x/term"
 
 	"oncesink/internal/logging"
 )
@@ -14,6 +16,7 @@ import (
 type Table struct {
 	rows  [][]string
 	right []int
+	width int
 }
 
 // NewTable starts a table. With no headings it has no heading line.
@@ -29,6 +32,22 @@ func NewTable(headings ...string) *Table {
 func (t *Table) AlignRight(columns ...int) *Table {
 	t.right = columns
 	return t
+}
+
+// Wrap folds the last column, within itself, where a line would pass width. 0 folds nothing.
+func (t *Table) Wrap(width int) *Table {
+	t.width = width
+	return t
+}
+
+// Width returns the number of columns of w, or 0 if it is no terminal.
+func Width(w io.Writer) int {
+	file, ok := w.(*os.File)
+	if !ok {
+		return 0
+	}
+	columns, _, _ := term.GetSize(int(file.Fd()))
+	return max(columns, 0)
 }
 
 // Row adds a line.
@@ -60,9 +79,31 @@ func (t *Table) String() string {
 				padded[i] = padding + cell
 			}
 		}
-		text.WriteString(strings.TrimRight(strings.Join(padded, "  "), " ") + "\n")
+		line := strings.TrimRight(strings.Join(padded, "  "), " ")
+		if last := len(row) - 1; t.width > 0 && uniseg.StringWidth(line) > t.width {
+			start := strings.Join(append(padded[:last], ""), "  ")
+			if indent := uniseg.StringWidth(start); t.width-indent >= narrowestFold {
+				line = start + strings.Join(fold(row[last], t.width-indent), "\n"+strings.Repeat(" ", indent))
+			}
+		}
+		text.WriteString(line + "\n")
 	}
 	return text.String()
+}
+
+// narrowestFold is the least room in which folded text reads better than the terminal's own wrapping.
+const narrowestFold = 20
+
+// fold breaks text at spaces. A word that is wider than a line stays whole, to be copied.
+func fold(text string, width int) (lines []string) {
+	for word := range strings.SplitSeq(text, " ") {
+		if last := len(lines) - 1; last >= 0 && uniseg.StringWidth(lines[last]+" "+word) <= width {
+			lines[last] += " " + word
+		} else {
+			lines = append(lines, word)
+		}
+	}
+	return lines
 }
 
 // Print writes the table.

@@ -21,6 +21,15 @@ func TestTableAlignsWideTextAndSpellsOutControls(t *testing.T) {
 	}
 }
 
+func TestTableFoldsItsLastColumnWithinItself(t *testing.T) {
+	table := NewTable("ID", "REASON").Wrap(26)
+	table.Row("1", "the order of day and month is ambiguous")
+	want := "ID  REASON\n1   the order of day and\n    month is ambiguous\n"
+	if got := table.String(); got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}
+
 func TestShortenCountsTerminalCells(t *testing.T) {
 	for text, want := range map[string]string{"abcde": "abcde", "abcdef": "abcd…", "a東京都": "a東…", "a\tbcd": `a\tb…`} {
 		if got := Shorten(text, 5); got != want {
