@@ -45,10 +45,17 @@ type Consumer struct {
 
 // New opens a Consumer, connects to Postgres and plans every route. It writes nothing.
 func New(ctx context.Context, cfg *config.Config, log *zap.Logger, m *metrics.Metrics) (*Consumer, error) {
+	return NewAmong(ctx, cfg, cfg.Routes, log, m)
+}
+
+// NewAmong is New for a configuration that was narrowed to some of all its
+// routes. The tables of the others still count in their key spaces.
+func NewAmong(ctx context.Context, cfg *config.Config, all []config.Route, log *zap.Logger, m *metrics.Metrics) (*Consumer, error) {
 	c, err := Open(ctx, cfg, log, m)
 	if err != nil {
 		return nil, err
 	}
+	c.db.Expect(all)
 	if err := c.patiently(ctx, c.loadTables); err != nil {
 		c.Close()
 		return nil, err

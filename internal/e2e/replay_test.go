@@ -162,3 +162,18 @@ func TestReplayAndVerifySurviveAnOutage(t *testing.T) {
 	env.WantRows("select count(*) from t", "300")
 	through("savepoint lookup", "verify").WantStdout("Nothing is missing: 300 records checked")
 }
+
+func TestReplayOfOneRouteRespectsItsKeySpace(t *testing.T) {
+	t.Parallel()
+	shared := []string{"key: [id]", "unique_by: ledger", "key_space: ids"}
+	env := harness.New(t, harness.Options{
+		SQL:   "create table t(id int primary key, v int); create table u(like t including all); insert into u values (1, 1)",
+		Route: append([]string{"name: main"}, shared...),
+	})
+	env.AddRoute(env.NewTopic(1), "u", shared...)
+	env.Produce(repairRecords(0, 3)...)
+	want := repairCounts{Restored: 2, AlreadyThere: 1}
+	wantRepaired(t, env.Run("replay", "--from", "earliest", "--route", "main", "--json", "--dry-run"), want)
+	wantRepaired(t, env.Run("replay", "--from", "earliest", "--route", "main", "--json"), want)
+	env.WantRows("select id from t order by id", "0", "2")
+}
