@@ -1,0 +1,210 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"oncesink/config"
+	"oncesink/internal/testservers"
+	"oncesink/sink"
+)
+
+// These tests pin what the fetcher relies on in franz-go.
+
+// fetchRig is a fetcher on a cluster of its own, with one topic of one partition.
+type fetchRig struct {
+	t        *testing.T
+	cluster  *testservers.Kafka
+	producer *kgo.Client
+	queue    *queue
+	fetcher  *fetcher
+}
+
+const rigTopic = "records"
+
+func newFetchRig(t *testing.T) *fetchRig {
+	t.Parallel()
+	r := &fetchRig{t: t, cluster: testservers.NewKafka(t, testservers.KafkaOptions{})}
+	r.createTopic()
+	r.queue = newQueue(config.Batch{MaxRecords: 1000, MaxBytes: 1 << 20}, noColumns)
+	var err error
+	r.fetcher, err = newFetcher([]kgo.Opt{kgo.SeedBrokers(r.cluster.Brokers...)}, config.Limits{DecompressedBytes: 1 << 16}, r.queue)
+	r.must(err)
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		r.fetcher.run(t.Context())
+	}()
+	t.Cleanup(func() {
+		r.queue.close()
+		<-stopped
+		r.fetcher.client.Close()
+	})
+	return r
+}
+
+func (r *fetchRig) must(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func (r *fetchRig) client(opts ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(r.cluster.Brokers...), kgo.DefaultProduceTopic(rigTopic), kgo.ProducerLinger(0))...)
+	r.must(err)
+	r.t.Cleanup(client.Close)
+	return client
+}
+
+func (r *fetchRig) createTopic() {
+	r.must(r.cluster.CreateTopic(r.t.Context(), rigTopic, 1, nil))
+	r.producer = r.client()
+}
+
+func (r *fetchRig) produce(client *kgo.Client, values ...string) {
+	for _, value := range values {
+		r.must(client.ProduceSync(r.t.Context(), kgo.StringRecord(value)).FirstErr())
+	}
+}
+
+// begin produces values in a transaction that it leaves open.
+func (r *fetchRig) begin(values ...string) *kgo.Client {
+	client := r.client(kgo.TransactionalID(testservers.Name(r.t)), kgo.TransactionTimeout(5*time.Minute))
+	r.must(client.BeginTransaction())
+	r.produce(client, values...)
+	return client
+}
+
+func (r *fetchRig) start(from sink.Position, end int64) *cursor {
+	log, err := readLog(r.t.Context(), r.client(), rigTopic)
+	r.must(err)
+	c := newCursor(sink.Stream{Topic: rigTopic, TopicID: log.id}, sink.Checkpoint{Position: from}, end, func(bool) {})
+	r.fetcher.start(c)
+	return c
+}
+
+// drain finishes a cursor's batches until it stops, and returns their values and its last state.
+func (r *fetchRig) drain(c *cursor) (values string, state cursorState) {
+	testservers.Eventually(r.t, "the cursor to stop", func() bool {
+		if r.queue.state(c).unread {
+			b := r.queue.take()
+			for _, record := range b.records {
+				values += string(record.Value)
+			}
+			r.queue.finish(b, nil)
+		}
+		state = r.queue.state(c)
+		return state.stopped
+	})
+	return values, state
+}
+
+func (r *fetchRig) wantRange(from, end int64, want string) {
+	r.t.Helper()
+	got, state := r.drain(r.start(sink.Position{Offset: from, Epoch: noEpoch}, end))
+	if got != want || state.stored.Offset != end || state.cause != nil {
+		r.t.Errorf("offsets %d to %d gave %q and %+v, want %q", from, end, got, state, want)
+	}
+}
+
+func TestARangeEndsAtItsEndWhateverLiesBelowIt(t *testing.T) {
+	r := newFetchRig(t)
+	r.produce(r.producer, "a", "b")
+	aborted := r.begin("x", "x", "x")
+	open := r.begin("c")
+	r.must(aborted.EndTransaction(t.Context(), kgo.TryAbort))
+	r.wantRange(0, 5, "ab") // no record follows
+	r.wantRange(3, 4, "")
+
+	r.must(open.EndTransaction(t.Context(), kgo.TryCommit))
+	r.wantRange(0, 4, "ab") // the next record lies past the end
+	r.wantRange(2, 5, "")
+	r.wantRange(1, 8, "bc") // markers come last
+	r.wantRange(8, 8, "")
+}
+
+func TestAnEmptyAnswerIsNotTakenForAGap(t *testing.T) {
+	r := newFetchRig(t)
+	r.produce(r.producer, "a")
+	c := r.start(sink.Position{Epoch: noEpoch}, 1)
+	r.drain(c)
+	r.cluster.Fake.ControlKey(int16(kmsg.Fetch), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		r.cluster.Fake.KeepControl()
+		resp := req.ResponseKind().(*kmsg.FetchResponse)
+		resp.Topics = []kmsg.FetchResponseTopic{{
+			TopicID: c.stream.TopicID, Partitions: []kmsg.FetchResponseTopicPartition{{HighWatermark: 1, LastStableOffset: 1}},
+		}}
+		return resp, nil, true
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if end := r.fetcher.gapEnd(ctx, c, 0, 1); end != 0 || ctx.Err() != nil {
+		t.Errorf("the gap ends at %d, with %v", end, ctx.Err())
+	}
+}
+
+func TestAPositionOutsideTheLogIsAnErrorAndNotAReset(t *testing.T) {
+	r := newFetchRig(t)
+	r.produce(r.producer, "a", "b", "c")
+	r.must(r.cluster.Fake.DeleteRecords(rigTopic, 0, 2))
+	for _, offset := range []int64{1, 4} {
+		got, state := r.drain(r.start(sink.Position{Offset: offset, Epoch: noEpoch}, noEnd))
+		if got != "" || !errors.Is(state.cause, kerr.OffsetOutOfRange) {
+			t.Errorf("offset %d gave %q and %v", offset, got, state.cause)
+		}
+	}
+}
+
+func TestAPositionsEpochFindsWhereTheLogDiverged(t *testing.T) {
+	r := newFetchRig(t)
+	r.produce(r.producer, "a", "b")
+	r.must(r.cluster.Fake.MoveTopicPartition(rigTopic, 0, 0))
+	r.produce(r.producer, "c", "d", "e")
+	_, state := r.drain(r.start(sink.Position{Offset: 4, Epoch: 0}, noEnd))
+	if loss, ok := errors.AsType[*kgo.ErrDataLoss](state.cause); !ok || loss.ResetTo != 2 {
+		t.Errorf("stopped by %v", state.cause)
+	}
+}
+
+func TestANewCursorGetsNothingThatWasFetchedForTheOldOne(t *testing.T) {
+	r := newFetchRig(t)
+	r.produce(r.producer, "a", "b", "c")
+	for range 5 {
+		r.queue.stop(r.start(sink.Position{Offset: 2, Epoch: noEpoch}, noEnd), nil)
+		r.wantRange(0, 3, "abc")
+	}
+}
+
+func TestATopicThatIsCreatedAgainStopsItsCursorsAndCanBeRead(t *testing.T) {
+	r := newFetchRig(t)
+	polled := r.cluster.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Observe: true})
+	c := r.start(sink.Position{Epoch: noEpoch}, noEnd)
+	r.must(polled.Wait(t.Context(), 1))
+	r.must(r.cluster.Fake.DeleteTopic(rigTopic))
+	r.createTopic()
+	r.produce(r.producer, "a")
+	if got, state := r.drain(c); got != "" || !errors.Is(state.cause, errTopicRecreated) {
+		t.Errorf("the old cursor got %q and %v", got, state.cause)
+	}
+	r.wantRange(0, 1, "a")
+}
+
+func TestAnOversizedBatchStopsEveryCursorThatMeetsIt(t *testing.T) {
+	r := newFetchRig(t)
+	r.produce(r.client(kgo.ProducerBatchCompression(kgo.GzipCompression())), strings.Repeat("x", 1<<17))
+	for range 2 { // the client itself reports it once, and then keeps silent
+		_, state := r.drain(r.start(sink.Position{Epoch: noEpoch}, noEnd))
+		if _, ok := errors.AsType[*kgo.ErrDecompressTooLarge](state.cause); !ok {
+			t.Errorf("stopped by %v", state.cause)
+		}
+	}
+}
