@@ -33,6 +33,8 @@ type member struct {
 	pipeline    *pipeline
 	// startTopics are the topics that existed when the member started.
 	startTopics []string
+	// topicIDs holds the latest id of each topic, by name.
+	topicIDs sync.Map
 
 	// ctx ends the goroutines in running.
 	ctx      context.Context
@@ -169,28 +171,29 @@ func (m *member) watchGroup() {
 	}
 }
 
-// watchTopics subscribes again to a topic that was deleted and created again.
-// Until then the client keeps the old one's id and partitions, and is assigned none of the new.
+// watchTopics notices a topic that was created again even if this member owns none of it.
 func (m *member) watchTopics() {
-	ids := map[string][16]byte{}
-	for watching := true; watching; watching = sleep(m.ctx, inspectEvery) {
-		names := m.client.GetConsumeTopics()
-		if len(names) == 0 {
-			continue
-		}
-		topics, _ := describeTopics(m.ctx, m.client, names...) // each topic's own loop reports an outage
-		for _, topic := range topics {
-			if topic.ErrorCode != 0 || topic.Topic == nil {
-				continue
+	// The client lists a pattern's topics only once it has found them.
+	for names := m.startTopics; m.ctx.Err() == nil; names = m.client.GetConsumeTopics() {
+		if len(names) > 0 {
+			topics, _ := describeTopics(m.ctx, m.client, names...) // each topic's own loop reports an outage
+			for _, topic := range topics {
+				if topic.ErrorCode == 0 && topic.Topic != nil {
+					m.sawTopic(*topic.Topic, topic.TopicID)
+				}
 			}
-			name := *topic.Topic
-			if id, known := ids[name]; known && id != topic.TopicID {
-				m.log.Warn("the topic was deleted and created again; reading the new one from its start", zap.String("topic", name))
-				m.client.PurgeTopicsFromConsuming(name)
-				m.client.AddConsumeTopics(name)
-			}
-			ids[name] = topic.TopicID
 		}
+		sleep(m.ctx, inspectEvery)
+	}
+}
+
+// sawTopic subscribes again to a topic whose id has changed. Until then the client
+// keeps the old one's partitions, and may be assigned none of the new.
+func (m *member) sawTopic(name string, id [16]byte) {
+	if before, known := m.topicIDs.Swap(name, id); known && before != id {
+		m.log.Warn("the topic was deleted and created again; reading the new one from its start", zap.String("topic", name))
+		m.client.PurgeTopicsFromConsuming(name)
+		m.client.AddConsumeTopics(name)
 	}
 }
 

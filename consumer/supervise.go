@@ -112,6 +112,7 @@ func (t *topic) refreshLog(ctx context.Context) (topicLog, error) {
 	if err != nil {
 		return log, err
 	}
+	m.sawTopic(t.name, log.id)
 	t.mu.Lock()
 	recreated := t.log.name != "" && t.log.id != log.id
 	t.log = log

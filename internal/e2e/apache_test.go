@@ -84,8 +84,7 @@ func TestACompactedLogAndATruncatedOneAreReadToTheirEnds(t *testing.T) {
 		env.Routes = nil
 		env.AddRoute(env.Topic, "t")
 		mustPass(t, cluster.CreateTopic(t.Context(), env.Topic, 1, map[string]*string{
-			"cleanup.policy": new("compact"), "segment.ms": new("1"), "delete.retention.ms": new("0"),
-			"min.cleanable.dirty.ratio": new("0"), "max.compaction.lag.ms": new("1"),
+			"cleanup.policy": new("compact"), "segment.ms": new("1"), "min.cleanable.dirty.ratio": new("0"),
 		}))
 		// A later timestamp rolls the segment.
 		at := time.Now().Add(-time.Minute)
@@ -94,11 +93,12 @@ func TestACompactedLogAndATruncatedOneAreReadToTheirEnds(t *testing.T) {
 			return &kgo.Record{Topic: env.Topic, Key: []byte(key), Value: []byte(value), Timestamp: at}
 		}
 		rows := numberedRecords(0, 3)
-		tombstone := func(r *kgo.Record) *kgo.Record { r.Value = nil; return r }
-		for _, r := range []*kgo.Record{keyed("a", rows[0]), keyed("b", `{"id":9}`), keyed("b", rows[1]), keyed("c", `{"id":8}`), tombstone(keyed("c", ""))} {
+		for _, r := range []*kgo.Record{keyed("a", rows[0]), keyed("b", `{"id":9}`), keyed("b", rows[1])} {
 			env.ProduceRecords(r)
 		}
+		endAborted := openTransaction(t, env, keyed("c", `{"id":8}`), keyed("c", `{"id":7}`))
 		endOpen := openTransaction(t, env, keyed("d", rows[2]))
+		endAborted(kgo.TryAbort)
 		testservers.Eventually(t, "compaction to leave offsets 0 and 2 below the transaction", func() bool {
 			return len(readAll(t, env, 5)) == 3
 		})
@@ -109,7 +109,7 @@ func TestACompactedLogAndATruncatedOneAreReadToTheirEnds(t *testing.T) {
 			t.Errorf("committed %d, want 5", got)
 		}
 		endOpen(kgo.TryCommit)
-		waitStable(t, env, 7)
+		waitStable(t, env, 8)
 		env.Load()
 		wantNumberedRows(t, env, 3)
 	})
