@@ -23,11 +23,11 @@ demo: ## Load a stream with duplicates through a crash and a replay, on throwawa
 test: c-compiler ## Run the tests on real Postgres and Redis (PKG=./sink/... narrows them)
 	$(TEST) $(PKG) $(ARGS)
 
-# The kafka build tag marks tests that install more than Postgres and Redis.
+# The kafka build tag marks tests that install more than Postgres and Redis: Java, Helm, Prometheus.
 test-kafka: c-compiler ## Run the end-to-end tests on Apache Kafka, with both group protocols
 	ONCESINK_TEST_KAFKA=apache ONCESINK_TEST_PROTOCOL=classic $(TEST) -count=1 -tags kafka ./internal/e2e/... $(ARGS)
 	ONCESINK_TEST_KAFKA=apache ONCESINK_TEST_PROTOCOL=consumer $(TEST) -count=1 ./internal/e2e/... $(ARGS)
-	$(TEST) -count=1 -p 1 -tags kafka ./internal/testservers/... ./internal/connections/... ./deploy/compose/... $(ARGS)
+	$(TEST) -count=1 -p 1 -tags kafka ./internal/testservers/... ./internal/connections/... ./deploy/... $(ARGS)
 
 chaos: ## Run the fault suite (ARGS=-help lists its flags)
 	go run ./cmd/chaos $(ARGS)
@@ -50,7 +50,7 @@ dist: ## Build static release archives and their checksums in dist/
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; name=oncesink_$(VERSION)_$${os}_$$arch; \
 		GOOS=$$os GOARCH=$$arch $(RELEASE) -o dist/$$name/oncesink ./cmd/oncesink; \
-		cp LICENSE README.md dist/$$name; \
+		cp -R LICENSE README.md docs deploy/systemd/oncesink.service dist/$$name; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \
 	done

@@ -3,7 +3,8 @@
 #   docker compose up --build --detach --scale oncesink=3
 #   docker compose run --rm produce
 #   docker compose exec postgres psql -U oncesink -c 'TABLE orders'
-#   docker compose down --volumes
+#   docker compose --profile monitoring up --detach prometheus grafana   # http://127.0.0.1:3000
+#   docker compose --profile monitoring down --volumes
 name: oncesink
 
 services:
@@ -101,6 +102,28 @@ services:
       test: [CMD, pg_isready, -h, 127.0.0.1, -U, oncesink]
       interval: 2s
       retries: 30
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    profiles: [monitoring]
+    volumes:
+      - ./deploy/prometheus:/etc/prometheus:ro
+    ports:
+      - 127.0.0.1:9090:9090
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    profiles: [monitoring]
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/oncesink.json
+    volumes:
+      - ./deploy/grafana/datasource.yml:/etc/grafana/provisioning/datasources/oncesink.yml:ro
+      - ./deploy/grafana/provider.yml:/etc/grafana/provisioning/dashboards/oncesink.yml:ro
+      - ./deploy/grafana/dashboard.json:/etc/grafana/dashboards/oncesink.json:ro
+    ports:
+      - 127.0.0.1:3000:3000
+    depends_on: [prometheus]
 
 volumes:
   kafka:

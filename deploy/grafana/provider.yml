@@ -1,0 +1,6 @@
+# For the monitoring profile of docker-compose.yml.
+apiVersion: 1
+providers:
+  - name: oncesink
+    type: file
+    options: {path: /etc/grafana/dashboards}
