@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/zeebo/xxh3"
 
 	"oncesink/config"
@@ -125,12 +126,20 @@ func (h *holder) readKeyPart(ctx context.Context, tx pgx.Tx, c column) error {
 	if err := tx.QueryRow(ctx, keyPartSQL, h.OID, c.Name, c.Type.OID).Scan(&part.Collate, &part.Bytewise, &part.Equals); err != nil {
 		return err
 	}
-	typ := c.base
-	if c.Type.Name == "varchar" {
-		typ = "text"
-	}
-	h.key.parts, h.keyTypes = append(h.key.parts, part), append(h.keyTypes, typ+part.Collate)
+	h.key.parts, h.keyTypes = append(h.key.parts, part), append(h.keyTypes, ledgerType(c, part))
 	return nil
+}
+
+// ledgerType is the type of a key column in the ledger. The database's
+// collation calls the same strings equal as "C" does, and takes longer to sort them.
+func ledgerType(c column, part keyPart) string {
+	switch {
+	case c.Type.OID != pgtype.TextOID && c.Type.OID != pgtype.VarcharOID:
+		return c.base + part.Collate
+	case part.Collate == ` collate pg_catalog."default"`:
+		return `text collate pg_catalog."C"`
+	}
+	return "text" + part.Collate
 }
 
 func columnNamed(columns []column, name string) column {
@@ -145,7 +154,8 @@ func (h *holder) spaceName(route config.Route) string {
 	return fmt.Sprintf("%s (%s)", h.Name, strings.Join(h.paired, ", "))
 }
 
-func (h *holder) storedKey(i int) string { return "stored." + quote(h.paired[i]) }
+// storedKey is a part of the key of "stored", with the collation of the index that finds it.
+func (h *holder) storedKey(i int) string { return "stored." + quote(h.paired[i]) + h.key.parts[i].Collate }
 
 // LookupIndexSQL returns the statement that makes the plain index by which a ledger route finds its rows.
 func LookupIndexSQL(table string, key []string) string {

@@ -3,7 +3,6 @@ package sink
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"slices"
 	"strings"
 
@@ -106,7 +105,7 @@ func (t *Table) answer(f *fate) (kmsg.Record, error) {
 	if r := f.rejection; r != nil {
 		outcome.Code, outcome.Column, outcome.Reason = r.Code, r.Column, r.Reason
 	}
-	value, err := json.Marshal(outcome)
+	value, err := outcome.JSON()
 	answer := kmsg.Record{Key: f.Record.Key, Value: value}
 	if answer.Key == nil {
 		answer.Key = f.found.Key // so that the answers about one key keep their order

@@ -100,7 +100,7 @@ func TestOutcomesAnswerEachRecordAndARetryButNotAReplay(t *testing.T) {
 	wantOutcomes(t, env, answers, want...)
 	second := published(t, env, answers)[1]
 	if got, want := fmt.Sprintf("%s %s %s", second.Key, headersOf(second), second.Value), fmt.Sprintf(`k request-id=1 {"outcome":"duplicate","table":"public.t","key":{"id":"a"},`+
-		`"source":{"topic":%q,"partition":0,"offset":1},"row":{"n":%d,"id":"a","v":"x"},"equal":false,"differs":["v"]}`, env.Topic, env.Int("select n from t")); got != want {
+		`"source":{"topic":%q,"partition":0,"offset":1},"equal":false,"differs":["v"],"row":{"n":%d,"id":"a","v":"x"}}`, env.Topic, env.Int("select n from t")); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 	dead := published(t, env, letters)
@@ -155,6 +155,22 @@ func TestOutcomesSurviveAKillBetweenCommitAndPublish(t *testing.T) {
 	env.Load()
 	wantOutcomes(t, env, answers, "0 inserted", "1 duplicate", "2 duplicate")
 	env.WantRows("select 1 from oncesink.outbox")
+}
+
+func TestOutcomesHoldTheRouteWhileKafkaTakesNone(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{SQL: devicesSQL, Kafka: testservers.NewKafka(t, testservers.KafkaOptions{})})
+	env.Set("batch.max_records", 1)
+	answers := answerTo(env, env.NewTopic(1))
+	env.Produce(`{"id":"a"}`, `{"id":"b"}`, `{"id":"a"}`)
+	accept := refuseProduce(env.Kafka)
+	member := env.Start()
+	member.WaitLog("holding", answers)
+	env.WantRows("select id, (select count(*) from oncesink.outbox) from t", "a|1")
+	accept()
+	env.WaitCommitted()
+	member.Stop()
+	wantOutcomes(t, env, answers, "0 inserted", "1 inserted", "2 duplicate")
 }
 
 func TestOutcomesHoldTheRouteWhileTheirTopicIsMissing(t *testing.T) {

@@ -26,8 +26,6 @@ type Outcome struct {
 	// Key is the business key. It is null where the record has none that can be read.
 	Key    json.RawMessage `json:"key"`
 	Source Source          `json:"source"`
-	// Row is the stored row.
-	Row json.RawMessage `json:"row,omitempty"`
 	// Equal and Differs compare a duplicate with the stored row.
 	Equal   *bool    `json:"equal,omitempty"`
 	Differs []string `json:"differs,omitempty"`
@@ -37,6 +35,19 @@ type Outcome struct {
 	Reason string `json:"reason,omitempty"`
 	// Omitted names what was left out to make the message fit its topic.
 	Omitted []string `json:"omitted,omitempty"`
+	// Row is the stored row.
+	Row json.RawMessage `json:"row,omitempty"`
+}
+
+// JSON encodes the outcome. The row, which is most of it, comes from Postgres and is not parsed again.
+func (o Outcome) JSON() ([]byte, error) {
+	row := o.Row
+	o.Row = nil
+	value, err := json.Marshal(&o)
+	if err != nil || row == nil {
+		return value, err
+	}
+	return slices.Concat(value[:len(value)-1], []byte(`,"row":`), row, []byte("}")), nil
 }
 
 // Source is where a record is in Kafka.
@@ -91,7 +102,7 @@ func ShrinkOutcome(r *kgo.Record) bool {
 		return false
 	}
 	var err error
-	r.Value, err = json.Marshal(o)
+	r.Value, err = o.JSON()
 	return err == nil
 }
 
