@@ -41,6 +41,7 @@ func TestLedgerMembersRacingOnTheSameKeysStoreAndAnswerEachOnce(t *testing.T) {
 				member.Stop()
 			}
 			env.WantRows("select count(*), count(distinct id), max(day) filter (where id = 0) from t", "1000|1000|9")
+			env.WantRows("select deadlocks from pg_stat_database where datname = current_database()", "0")
 
 			answered, inserted, rows := map[string]bool{}, 0, map[string]bool{}
 			for _, o := range outcomesIn(t, env, answers) {
