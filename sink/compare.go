@@ -121,7 +121,7 @@ func (c *comparison) try(ctx context.Context, rows []mapping.Row, compared []int
 		differs := t.differing(rows[position], compared, values[0])
 		// Of several rows with the key, the closest counts.
 		if f.Count++; f.Count == 1 || len(differs) < len(f.Differs) {
-			f.Differs, f.Key, f.Row = differs, values[1], values[2]
+			f.Differs, f.Key, f.Row = differs, slices.Clone(values[1]), slices.Clone(values[2])
 		}
 	}
 	var err error

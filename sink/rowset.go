@@ -170,6 +170,15 @@ func (t *Table) input(set rowSet) input {
 		in.oids = append(in.oids, array)
 		selected = append(selected, fmt.Sprintf("unnest($%d)%s as %s", len(in.oids), cast, quote(c.Name)))
 	}
+	sizes := make([]int, len(arrays))
+	for _, row := range set.rows {
+		for i, cell := range set.cells(row) {
+			sizes[i] += len(cell)
+		}
+	}
+	for i, size := range sizes {
+		arrays[i] = slices.Grow(arrays[i], size)
+	}
 	for _, row := range set.rows {
 		for i, cell := range set.cells(row) {
 			arrays[i] = append(arrays[i], cell...)
@@ -189,5 +198,10 @@ func (in input) queue(batch *pgconn.Batch, sql string) {
 
 // run executes a statement that reads the input. Results come in binary.
 func (in input) run(ctx context.Context, conn *pgx.Conn, sql string) *pgconn.Result {
-	return conn.PgConn().ExecParams(ctx, sql, in.values, in.oids, allBinary, allBinary).Read()
+	return in.stream(ctx, conn, sql).Read()
+}
+
+// stream is run for a result that is read row by row.
+func (in input) stream(ctx context.Context, conn *pgx.Conn, sql string) *pgconn.ResultReader {
+	return conn.PgConn().ExecParams(ctx, sql, in.values, in.oids, allBinary, allBinary)
 }

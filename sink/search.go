@@ -41,6 +41,7 @@ type search struct {
 	// selected returns what to read from each stored row.
 	selected func(probe) string
 	// found receives that, in binary, with the position of the row that has the key.
+	// The values are valid only during the call.
 	found func(position int, values [][]byte)
 }
 
@@ -81,15 +82,16 @@ func (t *Table) ask(ctx context.Context, conn *pgx.Conn, s search, probes []prob
 	}
 	in := t.input(leading(pick(rows, positions), s.width))
 	branches := pluck(probes, func(p probe) string { return p.sql(s.selected(p)) })
-	result := in.run(ctx, conn, fmt.Sprintf("with wanted as %s %s", t.wantedSQL(in), strings.Join(branches, " union all ")))
-	if result.Err != nil {
-		return nil, result.Err
-	}
+	result := in.stream(ctx, conn, fmt.Sprintf("with wanted as %s %s", t.wantedSQL(in), strings.Join(branches, " union all ")))
 	left := slices.Clone(positions)
-	for _, values := range result.Rows {
+	for result.NextRow() {
+		values := result.Values()
 		at := readOrdinal(values[0])
 		s.found(positions[at], values[1:])
 		left[at] = -1
+	}
+	if _, err := result.Close(); err != nil {
+		return nil, err
 	}
 	return slices.DeleteFunc(left, func(position int) bool { return position < 0 }), nil
 }
