@@ -79,7 +79,6 @@ var connectFormats = map[string]struct {
 
 const workerProperties = `bootstrap.servers=%s
 listeners=%s
-plugin.path=%s
 plugin.discovery=service_load
 offset.storage.file.filename=%s
 offset.flush.interval.ms=1000
@@ -89,16 +88,16 @@ value.converter=org.apache.kafka.connect.json.JsonConverter
 
 func (b *bench) startWorker(ctx context.Context) (*worker, error) {
 	java, javaErr := testservers.Java.Path(ctx)
-	classpath, runtimeErr := testservers.Classpath(ctx, "org.apache.kafka:connect-runtime:"+testservers.KafkaVersion, testservers.KafkaLogging)
-	jars, pluginErr := testservers.Jars(ctx, "io.debezium:debezium-connector-jdbc:"+debeziumVersion)
+	// One class path gives Connect and the connector the same Jackson.
+	classpath, jarsErr := testservers.Classpath(ctx, "org.apache.kafka:connect-runtime:"+testservers.KafkaVersion,
+		"io.debezium:debezium-connector-jdbc:"+debeziumVersion, testservers.KafkaLogging)
 	port, portErr := testservers.FreePort()
-	if err := errors.Join(javaErr, runtimeErr, pluginErr, portErr); err != nil {
+	if err := errors.Join(javaErr, jarsErr, portErr); err != nil {
 		return nil, err
 	}
 	w := &worker{url: "http://" + testservers.Addr(port)}
-	plugins, properties := filepath.Join(b.dir, "plugins"), filepath.Join(b.dir, "worker.properties")
-	err := errors.Join(os.Mkdir(plugins, 0o700), os.Symlink(jars, filepath.Join(plugins, "jdbc")), os.WriteFile(properties,
-		fmt.Appendf(nil, workerProperties, b.direct.kafka.Brokers[0], w.url, plugins, filepath.Join(b.dir, "offsets")), 0o600))
+	properties := filepath.Join(b.dir, "worker.properties")
+	err := os.WriteFile(properties, fmt.Appendf(nil, workerProperties, b.direct.kafka.Brokers[0], w.url, filepath.Join(b.dir, "offsets")), 0o600)
 	if err != nil {
 		return nil, err
 	}

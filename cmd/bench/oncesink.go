@@ -119,7 +119,7 @@ func (t *trial) timeGroup(ctx context.Context) (_ sample, err error) {
 		m, err = t.startTogether(ctx, &g)
 	case t.peers:
 		if err = g.start(ctx, t); err == nil {
-			m, err = t.awaitFirstWrite(ctx, g.processes[0], func() error { return nil })
+			m, err = t.awaitJoin(ctx, g.processes[0], func() error { return nil })
 		}
 	default:
 		m = t.startMeter()
@@ -191,17 +191,6 @@ func (t *trial) awaitAssignment(ctx context.Context, g *members) error {
 			return float64(ready) / float64(t.members), nil
 		}, g.processes...)
 	})
-}
-
-// awaitFirstWrite starts the meter when a sink begins to write, which leaves out its start and its joining the group.
-func (t *trial) awaitFirstWrite(ctx context.Context, p *process, healthy func() error) (*meter, error) {
-	m := t.startMeter()
-	err := follow(ctx, func() (begun float64, err error) {
-		m.start = time.Now()
-		err = t.conn.QueryRow(ctx, "select pg_relation_size($1::text)::float8", table).Scan(&begun)
-		return begun, errors.Join(err, healthy())
-	}, p)
-	return m, err
 }
 
 // scrape adds a member's counts of writes and lost bets to a sample.

@@ -63,8 +63,9 @@ func runPeers(ctx context.Context, args []string, out io.Writer) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.close()) }()
-	b.conditions = append(b.conditions, "Each sink's time starts at its first write, which leaves out start-up and joining the group. "+
-		"A peer's ends at its last commit in Postgres; oncesink's, when it has also committed its offsets and exited.")
+	b.conditions = append(b.conditions, "The records are the standard load's, with times in whole seconds: Debezium's UNNEST mode drops the fractions.",
+		"Each sink's time starts once it has joined its group, which leaves out its start-up. "+
+			"A peer's ends at its last commit in Postgres; oncesink's, when it has also committed its offsets and exited.")
 	if *connect != "off" {
 		peer, err := b.connectPeer(ctx, given, min(1, float64(*sweepRecords)/float64(o.records)))
 		if err != nil {
@@ -77,7 +78,7 @@ func runPeers(ctx context.Context, args []string, out io.Writer) (err error) {
 		failures = os.WriteFile(*chart, drawChart(results), 0o644)
 	}
 	return errors.Join(failures, b.report(out, results, func(out io.Writer, results []*result) {
-		printFigures(out, "Sink", results, seconds, rate, shareOfLimit, peakMemory, sinkCPU, redisCPU, postgresCPU, brokerCPU)
+		printFigures(out, "Sink", results, seconds, rate, shareOfLimit, sinkCPU, redisCPU, postgresCPU, brokerCPU)
 		printVerdicts(out, "Sink", results)
 	}))
 }
@@ -116,7 +117,7 @@ func (b *bench) race(ctx context.Context, peers []contender) (results []*result,
 
 // enter runs a contender once, on a share of the standard load.
 func (b *bench) enter(ctx context.Context, c contender, scale float64) (sample, error) {
-	t, err := b.newTrial(ctx, group("peers", load{name: c.name, scale: scale, stream: workload.Stream{Format: c.format}})[0])
+	t, err := b.newTrial(ctx, group("peers", load{name: c.name, scale: scale, stream: workload.Stream{Shape: workload.CoarseOrders, Format: c.format}})[0])
 	if err != nil {
 		return nil, err
 	}
@@ -140,11 +141,27 @@ func commandPeer(name, command string) contender {
 	}}
 }
 
+// awaitJoin starts the meter when a sink has joined the group or, if it uses none, begins to write.
+func (t *trial) awaitJoin(ctx context.Context, p *process, healthy func() error) (*meter, error) {
+	m := t.startMeter()
+	defer func() { m.cpu = t.serverCPU() }() // the wait's own questions do not count
+	return m, t.administer(func(admin *kadm.Client) error {
+		return follow(ctx, func() (written float64, err error) {
+			groups, _ := admin.DescribeGroups(ctx, t.consumerGroup) // the group may not exist yet
+			if m.start = time.Now(); groups[t.consumerGroup].State == "Stable" {
+				return 1, nil
+			}
+			err = t.conn.QueryRow(ctx, "select pg_relation_size($1::text)::float8", table).Scan(&written)
+			return written, errors.Join(err, healthy())
+		}, p)
+	})
+}
+
 // timePeer times a sink that has been started, and checks its table. Postgres
 // tells afterwards when the last row was committed, so the sink can be watched
 // lightly, and does not pay for being slow to commit its offsets.
 func (t *trial) timePeer(ctx context.Context, p *process, healthy func() error) (sample, error) {
-	m, err := t.awaitFirstWrite(ctx, p, healthy)
+	m, err := t.awaitJoin(ctx, p, healthy)
 	if err != nil {
 		return nil, err
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"math"
@@ -9,16 +8,13 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/language"
-	"golang.org/x/text/message"
+	"oncesink/internal/ui"
 )
 
 // report prints the conditions and the results, as JSON or through tables.
 func (b *bench) report(out io.Writer, results []*result, tables func(io.Writer, []*result)) error {
 	if b.json {
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(struct {
+		return ui.JSON(out, struct {
 			Conditions []string  `json:"conditions"`
 			Results    []*result `json:"results"`
 		}{b.conditions, results})
@@ -124,7 +120,7 @@ func (s sample) show(f figure) string {
 }
 
 func whole(value float64) string {
-	return message.NewPrinter(language.English).Sprintf("%.0f", value)
+	return ui.Count(int64(math.Round(value)))
 }
 
 func short(value float64) string {

@@ -95,7 +95,7 @@ func (b *bench) start(ctx context.Context) (err error) {
 	if b.peers {
 		settings["track_commit_timestamp"] = "on"
 		// All the tasks of a peer join the group's first generation.
-		kafka.Properties = map[string]string{"group.initial.rebalance.delay.ms": "500"}
+		kafka.Properties = map[string]string{"group.initial.rebalance.delay.ms": "1000"}
 	}
 	if b.postgres, err = own(ctx, b, testservers.StartPostgres, testservers.PostgresOptions{Local: true, Durable: true, Settings: settings}); err != nil {
 		return err

@@ -52,13 +52,13 @@ func parseTuning(text string) (tuning, error) {
 
 // warmUp repeats a run until it no longer gets faster, and returns its best speed.
 func warmUp(run func() (float64, error)) (best float64, err error) {
-	const mostRuns, gain = 6, 1.05
-	for range mostRuns {
+	const fewestRuns, mostRuns, gain = 3, 6, 1.05
+	for runs := 1; runs <= mostRuns; runs++ {
 		speed, err := run()
-		if err != nil || speed < best*gain {
+		if err != nil || runs >= fewestRuns && speed < best*gain {
 			return max(best, speed), err
 		}
-		best = speed
+		best = max(best, speed)
 	}
 	return best, nil
 }

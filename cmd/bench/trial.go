@@ -34,6 +34,7 @@ type trial struct {
 type reference struct {
 	rows     workload.Rows
 	contents workload.Contents
+	first    string
 }
 
 type topicsKey struct {
@@ -111,7 +112,7 @@ func (t *trial) findReference(ctx context.Context) (err error) {
 		return err
 	}
 	if t.reference.contents, err = workload.ReadContents(ctx, t.conn, table); err == nil {
-		t.references[key] = t.reference
+		t.reference.first, t.references[key] = t.firstRow(ctx), t.reference
 	}
 	return err
 }
@@ -236,9 +237,15 @@ func (t *trial) check(ctx context.Context) error {
 func (t *trial) checkTables(ctx context.Context) error {
 	got, err := workload.ReadContents(ctx, t.conn, t.tables...)
 	if err == nil && got != t.reference.contents {
-		err = fmt.Errorf("the table is wrong: it has %+v, not %+v", got, t.reference.contents)
+		err = fmt.Errorf("the table is wrong:\n has  %+v, first %s\n want %+v, first %s", got, t.firstRow(ctx), t.reference.contents, t.reference.first)
 	}
 	return err
+}
+
+// firstRow shows the start of the row with the lowest key, as a clue in an error.
+func (t *trial) firstRow(ctx context.Context) (row string) {
+	_ = t.conn.QueryRow(ctx, "select left(r::text, 200) from (table "+table+" order by "+t.stream.Shape.Key()+" limit 1) r").Scan(&row)
+	return row
 }
 
 func (t *trial) administer(use func(*kadm.Client) error) error {

@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 )
@@ -78,6 +79,8 @@ var (
 var (
 	// Orders has 7 columns and a random text key, and is about 220 bytes of JSON.
 	Orders = orders(orderID)
+	// CoarseOrders is Orders with times in whole seconds, for sinks that drop the fractions.
+	CoarseOrders = Orders.inWholeSeconds()
 	// UUIDOrders is Orders with a uuid key.
 	UUIDOrders = orders(column{name: "order_id", kind: kindUUID, fill: randomUUID})
 	// TenantOrders is Orders with a key of two columns.
@@ -99,7 +102,17 @@ func orders(key ...column) *Shape {
 }
 
 func (s *Shape) with(more ...column) *Shape {
-	return &Shape{columns: append(s.columns[:len(s.columns):len(s.columns)], more...), keyColumns: s.keyColumns}
+	return &Shape{columns: slices.Concat(s.columns, more), keyColumns: s.keyColumns}
+}
+
+func (s *Shape) inWholeSeconds() *Shape {
+	coarse := s.with()
+	for i, c := range s.columns {
+		if c.kind == kindTime {
+			coarse.columns[i].fill = func(value *cell, id int, random *rand.PCG) { c.fill(value, id-id%1000, random) }
+		}
+	}
+	return coarse
 }
 
 func widened(width int) *Shape {
