@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"maps"
 	"net/http"
 	"syscall"
@@ -86,16 +85,26 @@ func (g *members) peakMiB() (peak float64) {
 	return peak
 }
 
+// counters adds up the members' counters, which follow the last commit by a moment.
+func (g *members) counters(ctx context.Context, records int) (counted sample, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	err = testservers.Poll(ctx, func(ctx context.Context) (err error) {
+		counted = sample{fastWrites: 0, plainWrites: 0, lostBets: 0}
+		for _, addr := range g.addrs {
+			err = errors.Join(err, scrape(ctx, addr, counted))
+		}
+		if err == nil && counted[recordsRead] < float64(records) {
+			return fmt.Errorf("the metrics count %.0f records of %d", counted[recordsRead], records)
+		}
+		return err
+	})
+	return counted, err
+}
+
 // finish reads the members' counters, stops them as an operator would, and reads the meter.
 func (g *members) finish(ctx context.Context, m *meter) (sample, error) {
-	counted := sample{fastWrites: 0, plainWrites: 0, lostBets: 0}
-	var err error
-	for _, addr := range g.addrs {
-		if err := scrape(ctx, addr, counted); err != nil {
-			log.Print("writes go uncounted: ", err)
-			clear(counted)
-		}
-	}
+	counted, err := g.counters(ctx, m.trial.stream.Records)
 	g.peakMiB()
 	for _, p := range g.processes {
 		p.signal(syscall.SIGTERM)
@@ -193,7 +202,7 @@ func (t *trial) awaitAssignment(ctx context.Context, g *members) error {
 	})
 }
 
-// scrape adds a member's counts of writes and lost bets to a sample.
+// scrape adds a member's counts of records, writes and lost bets to a sample.
 func scrape(ctx context.Context, addr string, s sample) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+"/metrics", nil)
 	if err != nil {
@@ -209,8 +218,10 @@ func scrape(ctx context.Context, addr string, s sample) error {
 	if err != nil {
 		return fmt.Errorf("read the metrics: %w", err)
 	}
-	for _, metric := range families["oncesink_lost_bets_total"].GetMetric() {
-		s[lostBets] += metric.GetCounter().GetValue()
+	for f, name := range map[figure]string{recordsRead: "oncesink_records_read_total", lostBets: "oncesink_lost_bets_total"} {
+		for _, metric := range families[name].GetMetric() {
+			s[f] += metric.GetCounter().GetValue()
+		}
 	}
 	for _, metric := range families["oncesink_writes_total"].GetMetric() {
 		for _, label := range metric.GetLabel() {

@@ -25,6 +25,7 @@ const (
 	brokerCPU   figure = "broker µs"
 	limitCPU    figure = "limit's Postgres µs"
 
+	recordsRead  figure = "records read"
 	fastWrites   figure = "fast"
 	plainWrites  figure = "plain"
 	lostBets     figure = "lost bets"
