@@ -155,7 +155,9 @@ func (h *holder) spaceName(route config.Route) string {
 }
 
 // storedKey is a part of the key of "stored", with the collation of the index that finds it.
-func (h *holder) storedKey(i int) string { return "stored." + quote(h.paired[i]) + h.key.parts[i].Collate }
+func (h *holder) storedKey(i int) string {
+	return "stored." + quote(h.paired[i]) + h.key.parts[i].Collate
+}
 
 // LookupIndexSQL returns the statement that makes the plain index by which a ledger route finds its rows.
 func LookupIndexSQL(table string, key []string) string {
