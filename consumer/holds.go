@@ -93,6 +93,13 @@ func (h *holds) set(subject string, dependency Dependency, err error) {
 	h.held[subject] = current
 }
 
+// forget ends the hold of a subject that has gone to another member, and so has not resumed.
+func (h *holds) forget(subject string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.held, subject)
+}
+
 // current returns what holds each subject that is held.
 func (h *holds) current() map[string]Dependency {
 	h.mu.Lock()

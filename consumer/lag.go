@@ -78,9 +78,7 @@ func (m *member) sightLogs() {
 	var names []string
 	var topics []*topic
 	for _, t := range m.allTopics() {
-		owns := false
-		t.each(func(*partition, cursorState) { owns = true })
-		if owns {
+		if t.ownsAny() {
 			names, topics = append(names, t.name), append(topics, t)
 		}
 	}

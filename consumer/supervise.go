@@ -44,7 +44,11 @@ func (t *topic) run(ctx context.Context) {
 		if failure == nil {
 			failure = inspection
 		}
-		t.member.holds.set("topic "+t.name, Postgres, failure)
+		if t.ownsAny() {
+			t.member.holds.set("topic "+t.name, Postgres, failure)
+		} else {
+			t.member.holds.forget("topic " + t.name)
+		}
 		select {
 		case <-ctx.Done():
 		case <-t.wake:

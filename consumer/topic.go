@@ -85,6 +85,12 @@ func (t *topic) remove(ids []int32) {
 	t.wake.send()
 }
 
+func (t *topic) ownsAny() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.owned) > 0
+}
+
 // each visits the owned partitions under the lock. One with no cursor yet counts as stopped.
 func (t *topic) each(visit func(*partition, cursorState)) {
 	t.mu.Lock()

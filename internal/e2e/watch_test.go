@@ -200,7 +200,7 @@ func TestReadinessNamesKafka(t *testing.T) {
 	m := env.Serve()
 	waitLagSeries(t, m, 1)
 	env.Kafka.Fake.Close()
-	waitHeld(t, m, "topic "+env.Topic, "kafka")
+	waitHeld(t, m, "group", "kafka")
 }
 
 func TestARedisOutageShowsInMetricsAndNotInReadiness(t *testing.T) {
