@@ -41,7 +41,7 @@ func newFetchRig(t *testing.T) *fetchRig {
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		r.fetcher.run(t.Context())
+		r.fetcher.run(t.Context(), &task{watchdog: new(watchdog)})
 	}()
 	t.Cleanup(func() {
 		r.queue.close()

@@ -44,7 +44,7 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	case clockOnly.MatchString(text):
 		return time.Time{}, errors.New("which day that is depends on the time zone; write the date, as in 2026-03-01T09:30:00+01:00")
 	case minutesOrMonths.MatchString(text):
-		return time.Time{}, errors.New("M could be minutes or months; write m for minutes, or d for days")
+		return time.Time{}, errors.New("a capital M could be minutes or months; write m for minutes, or d for days")
 	case zoneName.MatchString(text):
 		return time.Time{}, errors.New("a zone's abbreviation can stand for several zones; write its offset, as in 2026-03-01T09:30:00+01:00")
 	}
