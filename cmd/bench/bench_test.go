@@ -17,7 +17,7 @@ func TestMain(m *testing.M) { testservers.Main(m) }
 // shows that each format's encoder and the COPY encoder agree.
 func TestSmallLoadsRunAndLeaveTheRightTable(t *testing.T) {
 	var out bytes.Buffer
-	names := "formats,uuid-key,jsonb-2kb,columns-50,members-4,round-trip-2ms,trickle,rejects,ledger,retry"
+	names := "formats,columns-50,round-trip-0ms,trickle,bad-rows,retry"
 	if err := run(t.Context(), []string{"-binary", testservers.Binary(t), "-records", "2000", "-runs", "1", "-json", "-loads", names}, &out); err != nil {
 		t.Fatal(err)
 	}

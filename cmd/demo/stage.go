@@ -88,12 +88,15 @@ func (s *stage) killAfter(ctx context.Context, rows int, flags ...string) (int, 
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
-	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait() }()
+	exited := make(chan struct{})
+	go func() {
+		_ = cmd.Wait() // the process's state tells how it ended
+		close(exited)
+	}()
 	for {
 		select {
-		case err := <-exited:
-			return 0, fmt.Errorf("oncesink ended too soon: %v\n%s", err, &output)
+		case <-exited:
+			return 0, fmt.Errorf("oncesink ended too soon: %s\n%s", cmd.ProcessState, &output)
 		case <-time.After(2 * time.Millisecond):
 		}
 		if stored, err := s.count(ctx); err != nil || stored >= rows {
