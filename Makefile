@@ -27,6 +27,7 @@ test: c-compiler ## Run the tests on real Postgres and Redis (PKG=./sink/... nar
 test-kafka: c-compiler ## Run the end-to-end tests on Apache Kafka, with both group protocols
 	ONCESINK_TEST_KAFKA=apache ONCESINK_TEST_PROTOCOL=classic $(TEST) -count=1 -tags kafka ./internal/e2e/... $(ARGS)
 	ONCESINK_TEST_KAFKA=apache ONCESINK_TEST_PROTOCOL=consumer $(TEST) -count=1 ./internal/e2e/... $(ARGS)
+	ONCESINK_TEST_POSTGRES=newest $(TEST) -count=1 ./sink/... ./internal/connections/... $(ARGS)
 	$(TEST) -count=1 -p 1 -tags kafka ./internal/testservers/... ./internal/connections/... ./deploy/... $(ARGS)
 
 chaos: ## Run the fault suite (ARGS=-help lists its flags)

@@ -170,6 +170,7 @@ func TestAMistakeIsNamedAndNoSecretIsQuoted(t *testing.T) {
 		{password("[" + secret + "]"), "one value"},
 		{pg("postgres://u:12/" + secret + "@localhost/db"), "%2F"},
 		{pg("postgres://u:" + secret + "@localhost/db?sslmode=sure"), "sslmode"},
+		{pg("postgres://u:p@" + secret + "@localhost/db"), "%40"},
 		{pg("jdbc:postgresql://localhost/db?password=" + secret), "must start with postgres://"},
 		{strings.Replace(minimal, "a:9092", "SSL://a:9092", 1), "no scheme"},
 		{openKafka + "sasl: {mechanism: oauthbearer}" + afterKafka, "exactly one of"},

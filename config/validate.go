@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -73,6 +74,9 @@ func isPort(s string) bool {
 
 const escapeAdvice = "write @ / ? # and % in a password as %40 %2F %3F %23 and %25"
 
+// atInName finds an @ in the name of a query's parameter.
+var atInName = regexp.MustCompile(`(^|&)[^=&]*@`)
+
 func (r *report) checkURL(path string, secret Secret, schemes ...string) {
 	if secret == "" {
 		return
@@ -82,13 +86,13 @@ func (r *report) checkURL(path string, secret Secret, schemes ...string) {
 		r.add(path, "must start with %s://", strings.Join(schemes, ":// or "))
 		return
 	}
-	// A password with a bare / or # ends the host early, and the rest of it
+	// A password with a bare /, ? or # ends the host early, and the rest of it
 	// would be printed as a host or database name. Hosts are left to the
 	// drivers, which take lists of them.
-	rest, _, _ = strings.Cut(rest, "?")
+	rest, query, _ := strings.Cut(rest, "?")
 	authority := rest[:strings.IndexAny(rest+"/", "/#")]
 	userinfo := authority[:strings.LastIndex(authority, "@")+1]
-	if _, err := url.Parse("//" + userinfo + "host"); err != nil || strings.Contains(rest[len(authority):], "@") {
+	if _, err := url.Parse("//" + userinfo + "host"); err != nil || strings.Contains(rest[len(authority):], "@") || atInName.MatchString(query) {
 		r.add(path, "is not a valid URL; %s", escapeAdvice)
 	}
 }
@@ -178,13 +182,26 @@ func (r *report) checkFiles(c *Config) {
 		return
 	}
 	// pgx's message quotes the URL, and cannot hide a password that it failed to find.
-	_, err := pgconn.ParseConfig(string(c.Postgres.URL))
-	if missing := (*fs.PathError)(nil); errors.As(err, &missing) {
+	parsed, err := pgconn.ParseConfig(string(c.Postgres.URL))
+	if missing := (*fs.PathError)(nil); errors.As(err, &missing) && !holdsPassword(missing.Path) {
 		r.add("postgres.url", "%v", missing)
-	} else if err != nil {
-		r.add("postgres.url", "is not a valid connection string; check its port, sslmode and certificates, and %s", escapeAdvice)
+	} else if err != nil || misread(parsed) {
+		r.add("postgres.url", "is not a valid connection string; check its separators, port, sslmode and certificates, and %s", escapeAdvice)
 	}
 }
+
+// misread reports whether some of a password has landed in a part of the
+// connection string that errors quote, and that a resolver or a server would be sent.
+func misread(c *pgconn.Config) bool {
+	hosts := []string{c.Host}
+	for _, f := range c.Fallbacks {
+		hosts = append(hosts, f.Host)
+	}
+	return slices.ContainsFunc(hosts, func(host string) bool { return !filepath.IsAbs(host) && strings.Contains(host, "@") }) ||
+		slices.ContainsFunc(append(hosts, c.User, c.Database), holdsPassword)
+}
+
+func holdsPassword(text string) bool { return strings.Contains(strings.ToLower(text), "password=") }
 
 func (r *report) checkExists(path, file string) {
 	if _, err := os.Stat(file); file != "" && err != nil {

@@ -7,22 +7,12 @@ package sink
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"oncesink/config"
-)
-
-const (
-	connectTimeout = 5 * time.Second
-	// spareConnections serve checkpoints and the catalog while every writer is busy.
-	spareConnections = 2
 )
 
 // DB is a pool of connections to one database.
@@ -38,38 +28,19 @@ type DB struct {
 
 // Open prepares the pool. It does not connect.
 func Open(ctx context.Context, cfg config.Postgres) (*DB, error) {
-	poolCfg, err := pgxpool.ParseConfig(string(cfg.URL))
+	poolCfg, err := poolConfig(cfg)
 	if err != nil {
-		// The error's own text repeats the URL.
-		var parse *pgconn.ParseConfigError
-		if errors.As(err, &parse) {
-			return nil, unsuitable("postgres.url is not a valid connection string, or names a certificate file that cannot be read")
-		}
 		return nil, err
-	}
-	poolCfg.MaxConns = int32(cfg.Writers + spareConnections)
-	conn := poolCfg.ConnConfig
-	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
-	conn.RuntimeParams["client_encoding"] = "UTF8"
-	if conn.RuntimeParams["application_name"] == "" {
-		conn.RuntimeParams["application_name"] = "oncesink"
-	}
-	if conn.ConnectTimeout == 0 {
-		conn.ConnectTimeout = connectTimeout
-	}
-	otherHost := func(f *pgconn.FallbackConfig) bool { return f.Host != conn.Host || f.Port != conn.Port }
-	if conn.ValidateConnect == nil && slices.ContainsFunc(conn.Fallbacks, otherHost) {
-		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
 	pool, err := pgxpool.NewWithConfig(ctx, poolCfg)
 	if err != nil {
 		return nil, err
 	}
-	return &DB{pool: pool, cfg: cfg, name: conn.Database}, nil
+	return &DB{pool: pool, cfg: cfg, name: poolCfg.ConnConfig.Database}, nil
 }
 
 // Ping checks that the database answers and accepts the credentials.
-func (db *DB) Ping(ctx context.Context) error { return db.pool.Ping(ctx) }
+func (db *DB) Ping(ctx context.Context) error { return explainConnect(db.pool.Ping(ctx)) }
 
 // Close closes every connection.
 func (db *DB) Close() { db.pool.Close() }
@@ -98,7 +69,7 @@ func (db *DB) transact(ctx context.Context, first *pgx.Batch, body func(context.
 	defer cancel()
 	pooled, err := db.pool.Acquire(ctx)
 	if err != nil {
-		return err
+		return explainConnect(err)
 	}
 	// The pool discards a connection that is still in a transaction.
 	defer pooled.Release()

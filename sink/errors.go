@@ -35,6 +35,8 @@ const (
 	codeUniqueViolation   = "23505"
 	codeCheckViolation    = "23514"
 	codeReadOnly          = "25006"
+	codeNotAuthorized     = "28000"
+	codeWrongPassword     = "28P01"
 	codeDeadlock          = "40P01"
 	codeNoPrivilege       = "42501"
 	codeLimitExceeded     = "54000"
@@ -84,7 +86,8 @@ func Transient(err error) bool {
 		err = letters.cause
 	}
 	_, isUnsuitable := errors.AsType[*UnsuitableError](err)
-	return !isUnsuitable && classify(err) == retry
+	_, isRefused := errors.AsType[*refusedError](err)
+	return !isUnsuitable && !isRefused && classify(err) == retry
 }
 
 func hasCode(err error, codes ...string) bool {

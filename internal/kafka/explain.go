@@ -110,6 +110,8 @@ var refusals = map[*kerr.Error]string{
 	kerr.IllegalSaslState:           "the broker does not expect SASL on this port; remove kafka.sasl, or check kafka.brokers",
 	kerr.TopicAuthorizationFailed:   "Kafka denies access to a topic; grant the user in kafka.sasl or kafka.tls Read on each route's topic, and Write on dead_letter_topic and outcomes.topic",
 	kerr.GroupAuthorizationFailed:   "Kafka denies access to the group; grant the user Read on the group in kafka.group",
+	kerr.FencedInstanceID:           "another member has taken this kafka.instance_id; give each member its own",
+	kerr.UnreleasedInstanceID:       "another member has this kafka.instance_id; give each member its own (one that crashed keeps it until its session ends)",
 	kerr.ClusterAuthorizationFailed: "Kafka denies a cluster operation; check the ACLs of the user in kafka.sasl or kafka.tls",
 }
 

@@ -40,7 +40,8 @@ type KeyPair struct {
 }
 
 // NewCA makes an authority and its two certificates, with their files in dir.
-func NewCA(dir string) (*CA, error) {
+// The server certificate is also valid for serverNames.
+func NewCA(dir string, serverNames ...string) (*CA, error) {
 	root, err := issue(dir, nil, x509.Certificate{
 		Subject: pkix.Name{CommonName: "authority"},
 		IsCA:    true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
@@ -50,7 +51,7 @@ func NewCA(dir string) (*CA, error) {
 	}
 	server, serverErr := issue(dir, &root.parsed, x509.Certificate{
 		Subject:  pkix.Name{CommonName: "localhost"},
-		DNSNames: []string{"localhost"}, IPAddresses: []net.IP{net.ParseIP(loopback)},
+		DNSNames: append([]string{"localhost"}, serverNames...), IPAddresses: []net.IP{net.ParseIP(loopback)},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	})
 	client, clientErr := issue(dir, &root.parsed, x509.Certificate{

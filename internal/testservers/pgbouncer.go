@@ -8,7 +8,8 @@ import (
 )
 
 // PgBouncer pools connections to every database of a server, in transaction
-// mode and with no support for named prepared statements. It logs in as postgres.
+// mode, over two connections a database, and with no support for named prepared
+// statements. It logs in as postgres.
 type PgBouncer struct {
 	*Process
 	// Addr is the host and port.
@@ -24,6 +25,7 @@ unix_socket_dir =
 auth_type = trust
 auth_file = users.txt
 pool_mode = transaction
+default_pool_size = 2
 server_round_robin = 1
 ; Session state is wiped after each transaction, so relying on it fails at once.
 server_reset_query = DISCARD ALL

@@ -44,7 +44,11 @@ type Postgres struct {
 }
 
 // StartPostgres starts an empty server. The context bounds only the start.
+// When ONCESINK_TEST_POSTGRES is "newest", the default program is NewestPostgres.
 func StartPostgres(ctx context.Context, options PostgresOptions) (*Postgres, error) {
+	if options.Program == nil && os.Getenv("ONCESINK_TEST_POSTGRES") == "newest" {
+		options.Program = &NewestPostgres
+	}
 	local := options.Local || options.Program != nil || options.HBA != "" || options.TLS != nil
 	if !local && dockerAnswers() {
 		return startPostgresContainer(ctx, options)
