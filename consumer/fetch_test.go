@@ -66,13 +66,13 @@ func (r *fetchRig) client(opts ...kgo.Opt) *kgo.Client {
 }
 
 func (r *fetchRig) createTopic() {
-	r.must(r.cluster.CreateTopic(r.t.Context(), rigTopic, 1, nil))
+	r.must(r.cluster.CreateTopic(r.t.Context(), rigTopic, 1, map[string]*string{"cleanup.policy": new("compact")}))
 	r.producer = r.client()
 }
 
 func (r *fetchRig) produce(client *kgo.Client, values ...string) {
 	for _, value := range values {
-		r.must(client.ProduceSync(r.t.Context(), kgo.StringRecord(value)).FirstErr())
+		r.must(client.ProduceSync(r.t.Context(), kgo.KeyStringRecord(value[:1], value)).FirstErr())
 	}
 }
 
@@ -124,6 +124,8 @@ func TestARangeEndsAtItsEndWhateverLiesBelowIt(t *testing.T) {
 	r.must(aborted.EndTransaction(t.Context(), kgo.TryAbort))
 	r.wantRange(0, 5, "ab") // no record follows
 	r.wantRange(3, 4, "")
+	r.cluster.Fake.Compact()
+	r.wantRange(0, 5, "ab") // nor does a batch, below the open transaction
 
 	r.must(open.EndTransaction(t.Context(), kgo.TryCommit))
 	r.wantRange(0, 4, "ab") // the next record lies past the end

@@ -19,9 +19,10 @@ const (
 	// Gaps are looked for when nothing has been fetched for quietFor, and else every gapsEvery.
 	quietFor  = 500 * time.Millisecond
 	gapsEvery = 10 * time.Second
-	// gapProbes bounds the probes under way, and gapProbeBytes each one's fetch.
-	gapProbes     = 8
-	gapProbeBytes = 64 << 10
+	// gapProbes bounds the probes under way. Most meet a record at once, so a
+	// probe's fetch starts small, and grows to maxProbeBytes only inside a gap.
+	gapProbes     = 4
+	maxProbeBytes = 256 << 10
 )
 
 // filler stands for a gap that ends at end. As a control record, it only moves the position.
@@ -80,15 +81,15 @@ func (f *fetcher) crossGaps(ctx context.Context, cursors []*cursor) {
 // there is nothing to read. An empty answer shows nothing: a broker that is
 // throttling, or waiting for tiered storage, gives one too.
 func (f *fetcher) gapEnd(ctx context.Context, c *cursor, offset, goal int64) int64 {
-	for offset < goal {
-		p, next, err := f.probe(ctx, c, offset, true)
+	for size := int32(minFetchBytes); offset < goal; size = min(4*size, maxProbeBytes) {
+		p, next, err := f.probe(ctx, c, offset, size, true)
 		if err != nil {
 			break
 		}
 		goal = min(goal, p.LastStableOffset)
 		if next == offset && offset < goal {
 			// The next batch may be an open transaction's, which only an uncommitted read shows.
-			if p, next, err = f.probe(ctx, c, offset, false); err != nil {
+			if p, next, err = f.probe(ctx, c, offset, minFetchBytes, false); err != nil {
 				break
 			}
 		}
@@ -104,7 +105,7 @@ func (f *fetcher) gapEnd(ctx context.Context, c *cursor, offset, goal int64) int
 }
 
 // probe fetches a cursor's partition at an offset, and returns the answer and the offset after it.
-func (f *fetcher) probe(ctx context.Context, c *cursor, offset int64, committed bool) (p kgo.FetchPartition, next int64, err error) {
+func (f *fetcher) probe(ctx context.Context, c *cursor, offset int64, size int32, committed bool) (p kgo.FetchPartition, next int64, err error) {
 	leader, epoch, err := f.client.PartitionLeader(c.stream.Topic, c.start.Partition)
 	if err != nil || leader < 0 {
 		return p, offset, errors.Join(errNoLeader, err)
@@ -112,7 +113,7 @@ func (f *fetcher) probe(ctx context.Context, c *cursor, offset int64, committed 
 	opts := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: offset}
 	partition := kmsg.NewFetchRequestTopicPartition()
 	partition.Partition, partition.CurrentLeaderEpoch = c.start.Partition, epoch
-	partition.FetchOffset, partition.PartitionMaxBytes = offset, gapProbeBytes
+	partition.FetchOffset, partition.PartitionMaxBytes = offset, size
 	req := kmsg.NewPtrFetchRequest()
 	req.MaxBytes = math.MaxInt32
 	req.Topics = []kmsg.FetchRequestTopic{{

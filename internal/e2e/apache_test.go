@@ -123,7 +123,7 @@ func TestACompactedLogAndATruncatedOneAreReadToTheirEnds(t *testing.T) {
 		flushed, err := os.Stat(segment)
 		mustPass(t, err)
 		env.Produce(numberedRecords(4, 8)...)
-		member := env.Start()
+		member := env.Serve()
 		env.WaitCommitted()
 
 		// The broker loses its tail, as after a power cut, and other records take those offsets.
@@ -134,11 +134,10 @@ func TestACompactedLogAndATruncatedOneAreReadToTheirEnds(t *testing.T) {
 		env.Client = env.NewClient()
 		env.Produce(numberedRecords(8, 14)...)
 		member.Thaw()
-		wantRange(member, kafkaTruncated, 4, 8)
+		wantRange(member.Process, kafkaTruncated, 4, 8)
 		waitRowCount(env, 14)
 		wantNumberedRows(t, env, 14)
-		if len(member.Lines(postgresBehind)) > 0 {
-			t.Error("Postgres was blamed")
-		}
+		member.WaitMetric(1, "oncesink_rewinds_total", `cause="kafka"`)
+		member.WaitMetric(0, "oncesink_rewinds_total", `cause="postgres"`)
 	})
 }

@@ -60,15 +60,16 @@ func TestRetentionThatOvertakesAFetchIsReported(t *testing.T) {
 	t.Parallel()
 	env := harness.New(t, harness.Options{SQL: numberedTable, Kafka: testservers.NewKafka(t, testservers.KafkaOptions{})})
 	env.Produce(numberedRecords(0, 2)...)
-	member := env.Start()
+	member := env.Serve()
 	env.WaitCommitted()
 	away := env.Kafka.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.KafkaStorageError, Count: -1})
 	mustPass(t, away.Wait(t.Context(), 1))
 	env.Produce(numberedRecords(2, 6)...)
 	removeRecords(t, env, 5)
 	away.Remove()
-	wantRange(member, retentionRemoved, 2, 5)
+	wantRange(member.Process, retentionRemoved, 2, 5)
 	env.WaitRows("select id from t order by id", "0", "1", "5")
+	member.WaitMetric(1, "oncesink_retention_gaps_total")
 }
 
 func TestARefusedFetchHoldsAnIdlePartition(t *testing.T) {

@@ -86,7 +86,7 @@ func TestARestoredDumpRefillsFromItsOwnCheckpoint(t *testing.T) {
 	server := testservers.NewPostgres(t, testservers.PostgresOptions{}) // of the same release as its tools
 	env := harness.New(t, harness.Options{SQL: numberedTable, DatabaseURL: server.URL})
 	env.Produce(numberedRecords(0, 4)...)
-	member := env.Start()
+	member := env.Serve()
 	env.WaitCommitted()
 	dump := filepath.Join(t.TempDir(), "dump")
 	postgresTool(t, "pg_dump", "--format=custom", "--file="+dump, server.URL)
@@ -95,9 +95,10 @@ func TestARestoredDumpRefillsFromItsOwnCheckpoint(t *testing.T) {
 
 	// The restored table has another oid, and must not be taken for a new one.
 	postgresTool(t, "pg_restore", "--clean", "--single-transaction", "--dbname="+server.URL, dump)
-	wantRange(member, postgresBehind, 4, 10)
+	wantRange(member.Process, postgresBehind, 4, 10)
 	waitRowCount(env, 10)
 	wantNumberedRows(t, env, 10)
+	member.WaitMetric(1, "oncesink_rewinds_total", `cause="postgres"`)
 }
 
 func TestAPromotedReplicaThatLaggedRefills(t *testing.T) {
