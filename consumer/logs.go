@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -184,6 +185,9 @@ func (c *Consumer) listTopics(ctx context.Context, client *kgo.Client) (existing
 			named = append(named, r.Topic)
 		}
 	}
+	if err := refuseDenied(ctx, client, named); err != nil {
+		return nil, nil, blame(Kafka, err)
+	}
 	if !c.hasPatterns() {
 		asked = named
 	}
@@ -197,4 +201,23 @@ func (c *Consumer) listTopics(ctx context.Context, client *kgo.Client) (existing
 		}
 	}
 	return existing, slices.DeleteFunc(named, func(name string) bool { return slices.Contains(existing, name) }), nil
+}
+
+// refuseDenied names the topics that the user may not describe. A listing of
+// all topics would pass them off as missing.
+func refuseDenied(ctx context.Context, client *kgo.Client, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	topics, err := describeTopics(ctx, client, names...)
+	var denied []string
+	for _, topic := range topics {
+		if topic.ErrorCode == kerr.TopicAuthorizationFailed.Code && topic.Topic != nil {
+			denied = append(denied, *topic.Topic)
+		}
+	}
+	if len(denied) > 0 {
+		return fmt.Errorf("topic %s: %w", strings.Join(denied, ", "), kafka.Explain(kerr.TopicAuthorizationFailed))
+	}
+	return kafka.Explain(err)
 }

@@ -123,7 +123,7 @@ func explainConnect(err error) error {
 	if !ok {
 		return err
 	}
-	const optOut = ", or add sslmode=require to encrypt without verifying"
+	const optOut = ", or sslmode=require instead to encrypt without verifying"
 	if name, ok := errors.AsType[x509.HostnameError](err); ok {
 		return &refusedError{"the server's certificate is for another name; use that name in postgres.url, " +
 			"or add sslmode=verify-ca&sslrootcert=CA_FILE to verify only its authority", name}
@@ -132,7 +132,7 @@ func explainConnect(err error) error {
 		return &refusedError{"the server's certificate is from an unknown authority; add sslrootcert=CA_FILE to postgres.url" + optOut, authority}
 	}
 	if invalid, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return &refusedError{"the server's certificate is not valid; check its dates and sslrootcert in postgres.url" + optOut, invalid}
+		return &refusedError{"the server's certificate is not valid; renew it, or give postgres.url the right sslrootcert" + optOut, invalid}
 	}
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
 		switch {

@@ -96,7 +96,7 @@ func TestARefusalByTheDefaultSSLModeSaysWhatToWrite(t *testing.T) {
 		server      *testservers.Postgres
 		query, want string
 	}{
-		{secure, "", "add sslrootcert=CA_FILE to postgres.url, or add sslmode=require"},
+		{secure, "", "add sslrootcert=CA_FILE to postgres.url, or sslmode=require"},
 		{secure, "sslrootcert=" + named.File, ""},
 		{secure, "sslmode=require", ""},
 		{secure, certificates, ""},

@@ -79,6 +79,9 @@ func (f *ledgerFlags) each(cmd *cobra.Command, job ledgerJob) error {
 		return err
 	}
 	defer db.Close()
+	if err := db.Ping(cmd.Context()); err != nil {
+		return fmt.Errorf("postgres: %w", err)
+	}
 	db.Expect(cfg.Routes)
 	if err := db.Migrate(cmd.Context()); err != nil {
 		return err

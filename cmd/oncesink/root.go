@@ -50,6 +50,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	if !started {
 		// Cobra quotes stray arguments, and a stray URL may hold a password.
 		message = userinfo.ReplaceAllString(strings.TrimSpace(message), "://…@")
+		message = passwordKeyword.ReplaceAllString(message, "${1}…")
 		message += fmt.Sprintf("\nSee '%s --help'.", cmd.CommandPath())
 	}
 	if !started || needsFixing(err) {
@@ -66,7 +67,10 @@ func needsFixing(err error) bool {
 	return errors.As(err, new(usageError)) || errors.As(err, new(*config.Error)) || errors.As(err, new(*sink.UnsuitableError))
 }
 
-var userinfo = regexp.MustCompile(`://.*@`)
+var (
+	userinfo        = regexp.MustCompile(`://.*@`)
+	passwordKeyword = regexp.MustCompile(`(?i)((?:password|secret|token)\w*\s*=).*`)
+)
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
