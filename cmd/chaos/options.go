@@ -30,7 +30,7 @@ func parseOptions(args []string, stderr io.Writer) (o options, err error) {
 	flags.IntVar(&o.faults, "faults", 0, "apply at least this many faults (default 60)")
 	flags.IntVar(&o.records, "records", 0, "produce at least this many records")
 	flags.IntVar(&o.rate, "rate", 0, "records a second (default 3000, and 14000 with -long)")
-	flags.BoolVar(&o.fake, "fake-kafka", false, "use an in-process Kafka, which needs no Java and has no broker to kill")
+	flags.BoolVar(&o.fake, "fake-kafka", false, "use an in-process Kafka, which needs no Java; no broker is killed and no transaction aborted")
 	flags.BoolVar(&o.keepLogs, "keep-logs", false, "keep the logs of a run that passes")
 	scenarioNames := flags.String("scenario", "", "scenarios, by name or its start, with commas: "+names(scenarios))
 	kindNames := flags.String("only", "", "faults, by name or its start, with commas: "+names(faults))

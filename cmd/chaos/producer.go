@@ -80,7 +80,8 @@ func latest(a, b time.Time) time.Time {
 // deliver sends the requests until Kafka has them for good.
 func (p *producer) deliver(ctx context.Context, requests []request) error {
 	transactional := p.rng.IntN(5) == 0
-	abort := transactional && p.rng.IntN(4) == 0
+	// kfake passes aborted records off as committed in a fetch that reaches its size limit.
+	abort := transactional && p.rng.IntN(4) == 0 && p.kafka.Fake == nil
 	for deadline := time.Now().Add(patience); ; {
 		records := make([]*kgo.Record, len(requests))
 		for i, r := range requests {

@@ -20,7 +20,7 @@ var routes = []route{
 	{table: "events", partitions: 8, percent: 90},
 	{table: "scratch", partitions: 2, percent: 3, droppable: true},
 	{table: "history", partitions: 3, percent: 4, ledger: true, droppable: true},
-	// OUTCOMES {table: "requests", partitions: 3, percent: 3, outcomes: true},
+	{table: "requests", partitions: 3, percent: 3, outcomes: true},
 }
 
 // Timestamps fall within days days of firstDay, and a ledger table has a partition for each.
