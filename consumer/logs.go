@@ -196,7 +196,7 @@ func (c *Consumer) listTopics(ctx context.Context, client *kgo.Client) (existing
 		return nil, nil, blame(Kafka, kafka.Explain(err))
 	}
 	for _, name := range details.Names() {
-		if details.Has(name) && len(c.routesOf(name)) > 0 {
+		if details.Has(name) && slices.ContainsFunc(c.cfg.Routes, func(r config.Route) bool { return r.Matches(name) }) {
 			existing = append(existing, name)
 		}
 	}

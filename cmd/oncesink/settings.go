@@ -31,6 +31,14 @@ var settingFlags = []struct {
 	{"log-level", "log.level", "`level` of the log: debug, info (default), warn or error", false},
 }
 
+// settingWords complete the flags that take one of a few words.
+var settingWords = map[string][]string{
+	"format":    {"json", "avro", "protobuf", "text"},
+	"log-level": {"debug", "info", "warn", "error"},
+}
+
+var errNoConfiguration = errors.New("no configuration: give -c FILE, or --brokers, --group, --postgres-url, --topic and --table")
+
 // settings holds the flags that every command shares.
 type settings struct {
 	file   string
@@ -47,6 +55,10 @@ func newSettings(root *cobra.Command) *settings {
 	}
 	flags.StringArrayVar(&s.sets, "set", nil, "any `setting=value`, such as kafka.start=latest; may be repeated")
 	cobra.CheckErr(root.MarkPersistentFlagFilename("config", "yaml", "yml"))
+	for _, f := range settingFlags {
+		suggest(root, f.name, settingWords[f.name]...)
+	}
+	suggest(root, "set")
 	return s
 }
 
@@ -75,7 +87,7 @@ func (s *settings) load(cmd *cobra.Command, optional ...string) (*config.Config,
 	}
 	cfg, err := config.Read(sources)
 	if err != nil && sources.File == "" && len(sources.Overrides) == 0 {
-		err = usageError{errors.New("no configuration: give -c FILE, or --brokers, --group, --postgres-url, --topic and --table")}
+		err = usageError{errNoConfiguration}
 	}
 	if err != nil {
 		return nil, nil, err

@@ -1,0 +1,80 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"oncesink/internal/mapping"
+)
+
+// Outline describes a table for which no route exists yet.
+type Outline struct {
+	// Name is qualified and quoted as SQL needs it.
+	Name    string
+	Columns []mapping.Column
+	// Keys are the column lists of the unique indexes that can guard a key which records fill.
+	Keys         [][]string
+	PartitionKey []string
+}
+
+// Outline reads a table from the catalog, or returns nil if there is none of that name.
+func (db *DB) Outline(ctx context.Context, name string) (outline *Outline, err error) {
+	err = db.reading(ctx, func(ctx context.Context, tx pgx.Tx) error {
+		var exists bool
+		if err := tx.QueryRow(ctx, `select to_regclass($1) is not null`, name).Scan(&exists); err != nil || !exists {
+			return err
+		}
+		rel, err := readRelation(ctx, tx, name)
+		if err == nil {
+			err = rel.check()
+		}
+		if err != nil {
+			return err
+		}
+		columns, _, columnsErr := readColumns(ctx, tx, rel.OID)
+		rows, _ := tx.Query(ctx, uniqueIndexesSQL, rel.OID)
+		indexes, indexesErr := pgx.CollectRows(rows, pgx.RowToStructByPos[uniqueIndex])
+		outline = &Outline{Name: rel.Name, PartitionKey: rel.PartitionKey, Columns: pluck(columns, func(c column) mapping.Column { return c.Column })}
+		for _, index := range indexes {
+			if !slices.ContainsFunc(outline.Keys, func(key []string) bool { return slices.Equal(key, index.Columns) }) {
+				if key, err := defaultKey(rel, columns, []uniqueIndex{index}); err == nil {
+					outline.Keys = append(outline.Keys, key)
+				}
+			}
+		}
+		return errors.Join(columnsErr, indexesErr)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("table %s: %w", name, err)
+	}
+	return outline, nil
+}
+
+// reading runs body in a transaction that Postgres keeps from writing.
+func (db *DB) reading(ctx context.Context, body func(context.Context, pgx.Tx) error) error {
+	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
+	defer cancel()
+	return pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, settingsSQL); err != nil {
+			return err
+		}
+		return body(ctx, tx)
+	})
+}
+
+// Apply runs statements in one transaction, however long they take.
+func (db *DB) Apply(ctx context.Context, sql string) error {
+	return db.patiently(ctx, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, sql)
+		return err
+	})
+}
+
+// UniqueIndexSQL returns the statement that makes a key's unique index.
+func UniqueIndexSQL(table string, key []string) string {
+	return fmt.Sprintf("CREATE UNIQUE INDEX ON %s (%s);", table, quoteList(key))
+}
