@@ -14,6 +14,7 @@ services:
       dockerfile: deploy/Dockerfile
     command: [run, -c, /etc/oncesink/oncesink.yaml]
     environment:
+      # This Postgres has no TLS. Without sslmode, oncesink insists on a verified certificate.
       DATABASE_URL: postgres://oncesink:oncesink@postgres:5432/oncesink?sslmode=disable
     volumes:
       - ./deploy/compose/oncesink.yaml:/etc/oncesink/oncesink.yaml:ro

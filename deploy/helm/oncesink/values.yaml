@@ -13,6 +13,8 @@ replicas: 2
 config:
   kafka: {}
   postgres:
+    # The server's certificate is verified. For a private authority, mount it with secrets.files
+    # and end the URL with ?sslrootcert=/etc/oncesink/secrets/NAME/ca.crt; ?sslmode=disable opts out.
     url: ${DATABASE_URL}
   routes: []
 

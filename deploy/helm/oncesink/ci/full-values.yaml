@@ -3,7 +3,7 @@ imagePullSecrets: [{name: registry}]
 port: 9000
 secrets:
   values:
-    DATABASE_URL: postgres://oncesink:not-a-real-password@postgres/shop
+    DATABASE_URL: postgres://oncesink:not-a-real-password@postgres/shop?sslmode=require
   files: [kafka-ca]
 env: [{name: GOMEMLIMIT, value: 400MiB}]
 volumes: [{name: schemas, configMap: {name: schemas}}]
