@@ -129,7 +129,7 @@ var loads = slices.Concat(
 		load{name: "replay", about: "replay into an empty table", before: skipToEnd, command: []string{"replay", "--from", "earliest"}},
 		load{name: "verify", about: "verify a full table", stored: 1, before: skipToEnd, command: []string{"verify"}, readOnly: true, targets: []target{asStandard}},
 		load{name: "retry", about: "retry dead letters", scale: 0.2, before: rejectAll, command: []string{"dead-letters", "retry"}},
-		load{name: "init", about: "propose a table from a sample", command: []string{"init"}, readOnly: true},
+		load{name: "init", about: "propose a table from a sample", command: []string{"init", "--table", "proposed"}, readOnly: true},
 	)...),
 	group("long",
 		load{name: "ten-times", about: "ten times the records", scale: 10,
