@@ -20,6 +20,7 @@ type batch struct {
 	reached  []time.Time
 	// previous is the unfinished batch of the same partitions, if there was one.
 	previous *batch
+	began    time.Time
 
 	marked     chan struct{}
 	markedOnce sync.Once

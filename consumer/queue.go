@@ -30,10 +30,12 @@ type queue struct {
 	bytes  int
 	linger *time.Timer
 	closed bool
+	// ceilings is keyed by topic.
+	ceilings map[string]ceiling
 }
 
 func newQueue(limits config.Batch, columns func(topic string) int) *queue {
-	q := &queue{limits: limits, columns: columns}
+	q := &queue{limits: limits, columns: columns, ceilings: map[string]ceiling{}}
 	q.work.L, q.room.L = &q.mu, &q.mu
 	q.linger = time.AfterFunc(time.Hour, func() {
 		q.mu.Lock()
@@ -219,12 +221,12 @@ const cellBytes = 12
 
 // maxRecords keeps a batch's rows within its bytes too: the smallest record makes a whole row of a wide table.
 func (q *queue) maxRecords(c *cursor) int {
-	return min(q.limits.MaxRecords, 1+int(q.limits.MaxBytes)/(1+cellBytes*q.columns(c.stream.Topic)))
+	return min(q.ceilings[c.stream.Topic].limit(q.limits.MaxRecords), 1+int(q.limits.MaxBytes)/(1+cellBytes*q.columns(c.stream.Topic)))
 }
 
 // cut takes waiting records from the cursors until the batch is full.
 func (q *queue) cut(cursors []*cursor) *batch {
-	b := &batch{stream: cursors[0].stream, previous: cursors[0].last, marked: make(chan struct{}), done: make(chan struct{})}
+	b := &batch{stream: cursors[0].stream, previous: cursors[0].last, began: time.Now(), marked: make(chan struct{}), done: make(chan struct{})}
 	records, bytes := q.maxRecords(cursors[0]), int(q.limits.MaxBytes)
 	for _, c := range cursors {
 		n, size := 0, 0
@@ -268,6 +270,9 @@ func (q *queue) finish(b *batch, err error) {
 		c.stored, c.reached = b.advances[i].To, b.reached[i]
 		c.notify(false)
 		q.stopIfDrained(c)
+	}
+	if b.previous == nil || b.previous.err == nil { // or else the error is not this batch's own
+		q.ceilings[b.stream.Topic] = q.ceilings[b.stream.Topic].after(len(b.records), time.Since(b.began), err)
 	}
 	b.doneMarking()
 	b.err, b.previous, b.records = err, nil, nil

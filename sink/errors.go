@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -30,17 +31,20 @@ func unsuitable(format string, args ...any) error {
 }
 
 const (
-	codeSequenceExhausted = "2200H"
-	codeNotNullViolation  = "23502"
-	codeUniqueViolation   = "23505"
-	codeCheckViolation    = "23514"
-	codeReadOnly          = "25006"
-	codeNotAuthorized     = "28000"
-	codeWrongPassword     = "28P01"
-	codeDeadlock          = "40P01"
-	codeNoPrivilege       = "42501"
-	codeLimitExceeded     = "54000"
-	codeLockTimeout       = "55P03"
+	codeCardinality        = "21000"
+	codeSequenceExhausted  = "2200H"
+	codeNotNullViolation   = "23502"
+	codeUniqueViolation    = "23505"
+	codeCheckViolation     = "23514"
+	codeReadOnly           = "25006"
+	codeNotAuthorized      = "28000"
+	codeWrongPassword      = "28P01"
+	codeTransactionTimeout = "25P04"
+	codeDeadlock           = "40P01"
+	codeNoPrivilege        = "42501"
+	codeLimitExceeded      = "54000"
+	codeLockTimeout        = "55P03"
+	codeCancelled          = "57014"
 )
 
 // action is what an error calls for.
@@ -58,6 +62,10 @@ const (
 	examine
 )
 
+// valueParsers are the server's source files that parse values and, on a bad one,
+// raise the classes of broken SQL. A trigger or a generated column may call them on any column.
+var valueParsers = []string{"tsquery.c", "tsvector_parser.c", "jsonpath_scan.l", "ltree_io.c", "ltxtquery_io.c", "hstore_io.c"}
+
 func classify(err error) action {
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok || len(pgErr.Code) != 5 {
@@ -65,12 +73,13 @@ func classify(err error) action {
 	}
 	class := pgErr.Code[:2]
 	switch {
-	case slices.Contains([]string{"08", "40", "53", "57", "58"}, class), hasCode(err, codeLockTimeout, codeReadOnly):
+	case slices.Contains([]string{"08", "40", "53", "57", "58"}, class), hasCode(err, codeLockTimeout, codeTransactionTimeout, codeReadOnly):
 		return retry
 	case hasCode(err, codeSequenceExhausted, codeNoPrivilege),
 		pgErr.Code == codeLimitExceeded && slices.Contains([]string{"GetNewTransactionId", "GetNewMultiXactId"}, pgErr.Routine):
 		return hold
-	case slices.Contains([]string{"22", "23", "44", "P0"}, class), hasCode(err, codeLimitExceeded, "54001"):
+	case slices.Contains([]string{"22", "23", "44", "P0"}, class), hasCode(err, codeCardinality, codeLimitExceeded, "54001"),
+		slices.Contains(valueParsers, pgErr.File):
 		return reject
 	case slices.Contains([]string{"42", "XX", "0A"}, class):
 		return examine
@@ -82,12 +91,24 @@ func classify(err error) action {
 
 // Transient reports whether err may pass with no change to the config or the grants.
 func Transient(err error) bool {
-	if letters, ok := errors.AsType[*letterError](err); ok {
-		err = letters.cause
-	}
+	err = rootCause(err)
 	_, isUnsuitable := errors.AsType[*UnsuitableError](err)
 	_, isRefused := errors.AsType[*refusedError](err)
 	return !isUnsuitable && !isRefused && classify(err) == retry
+}
+
+// TimedOut reports whether a write ran into postgres.timeout, or into a time limit of the server's.
+func TimedOut(err error) bool {
+	err = rootCause(err)
+	return errors.Is(err, context.DeadlineExceeded) || hasCode(err, codeCancelled, codeTransactionTimeout)
+}
+
+// rootCause looks behind a failure to store dead letters.
+func rootCause(err error) error {
+	if letters, ok := errors.AsType[*letterError](err); ok {
+		return letters.cause
+	}
+	return err
 }
 
 func hasCode(err error, codes ...string) bool {
