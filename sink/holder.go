@@ -107,7 +107,7 @@ func readHolder(ctx context.Context, tx pgx.Tx, rel relation, configured []strin
 			return h, err
 		}
 	}
-	h.key.exact = h.key.isExact(h.columns)
+	h.key.fitTo(h.columns)
 	rows, _ := tx.Query(ctx, placesSQL, rel.OID, h.paired)
 	if h.places, err = pgx.CollectRows(rows, pgx.RowToStructByPos[place]); err != nil {
 		return h, err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"oncesink/internal/mapping"
 )
@@ -44,6 +45,8 @@ type isolation struct {
 	written
 	// saved is set once the savepoint exists. It always stands after the last good row.
 	saved bool
+	// constraints are read at the first rejection: one may be newer than the table's description.
+	constraints map[string][]string
 }
 
 func (s *isolation) bisect(ctx context.Context, entries []Entry) error {
@@ -110,9 +113,14 @@ func (s *isolation) reject(ctx context.Context, entry Entry, cause error) error 
 }
 
 // blamedColumn names the columns behind an error, which Postgres mostly leaves unsaid.
-func (s *isolation) blamedColumn(ctx context.Context, row mapping.Row, cause *pgconn.PgError) (string, error) {
+func (s *isolation) blamedColumn(ctx context.Context, row mapping.Row, cause *pgconn.PgError) (_ string, err error) {
 	t := s.table
-	switch constrained := t.constraints[cause.ConstraintName]; {
+	if s.constraints == nil {
+		if s.constraints, err = readConstraints(ctx, s.conn, t.relation.OID); err != nil {
+			return "", err
+		}
+	}
+	switch constrained := s.constraints[cause.ConstraintName]; {
 	case classify(cause) != reject:
 	case cause.ColumnName != "":
 		return cause.ColumnName, nil
@@ -121,15 +129,15 @@ func (s *isolation) blamedColumn(ctx context.Context, row mapping.Row, cause *pg
 	case cause.Code == codeCheckViolation && cause.Routine == "ExecFindPartition":
 		return strings.Join(t.relation.PartitionKey, ", "), nil
 	case cause.Code == codeLimitExceeded && strings.HasPrefix(cause.Routine, "index_form_tuple"):
-		return t.widestIndexed(row), nil
+		return s.widestIndexed(row), nil
 	}
 	return s.firstBadValue(ctx, row)
 }
 
-func (t *Table) widestIndexed(row mapping.Row) (name string) {
-	widest := 0
+func (s *isolation) widestIndexed(row mapping.Row) (name string) {
+	t, widest := s.table, 0
 	for i, cell := range leading(nil, len(t.columns)).cells(row) {
-		for _, columns := range t.constraints {
+		for _, columns := range s.constraints {
 			if len(cell) > widest && slices.Contains(columns, t.columns[i].Name) {
 				name, widest = t.columns[i].Name, len(cell)
 			}
@@ -152,10 +160,14 @@ func (s *isolation) firstBadValue(ctx context.Context, row mapping.Row) (string,
 		if !cell.IsNull() {
 			text = t.Plan.Columns[i].AppendText([]byte{}, cell.Value())
 		}
+		c, value := t.columns[i], "$1::text"
+		if c.Type.OID == pgtype.JSONOID || c.Type.OID == pgtype.JSONBOID {
+			value += "::json" // or a domain's check would be given a JSON string
+		}
 		// Unlike a cast, json_to_record enforces a length instead of cutting to it.
-		probes.ExecParams(fmt.Sprintf("select $1::text::%s is null, v is null from json_to_record(json_build_object('v', $1::text)) as (v %s)",
-			t.columns[i].base, t.columns[i].declared), [][]byte{text}, nil, nil, nil)
-		names = append(names, t.columns[i].Name)
+		probes.ExecParams(fmt.Sprintf("select $1::text::%s is null, v is null from json_to_record(json_build_object('v', %s)) as (v %s)",
+			c.base, value, c.declared), [][]byte{text}, nil, nil, nil)
+		names = append(names, c.Name)
 	}
 	results, err := s.conn.PgConn().ExecBatch(ctx, &probes).ReadAll()
 	if !t.blamesRow(err) {
@@ -163,4 +175,24 @@ func (s *isolation) firstBadValue(ctx context.Context, row mapping.Row) (string,
 	}
 	results = slices.DeleteFunc(results, func(r *pgconn.Result) bool { return r.Err != nil })
 	return names[len(results)], s.rollBack(ctx)
+}
+
+// readConstraints returns the columns of each constraint and index, by the name that errors give.
+func readConstraints(ctx context.Context, conn *pgx.Conn, oid uint32) (map[string][]string, error) {
+	rows, _ := conn.Query(ctx, `
+		with tree as (select relid from pg_partition_tree($1::oid) union select $1::oid)
+		select name::text, array(select attname::text from pg_attribute where attrelid = relid and attnum = any(numbers) order by attnum)
+		from (
+			select conname, relid, conkey from tree join pg_constraint on conrelid = relid
+			union all
+			select relname, relid, `+indexColumnsSQL+` from tree join pg_index on indrelid = relid join pg_class c on c.oid = indexrelid
+		) named (name, relid, numbers)`, oid)
+	constraints := map[string][]string{}
+	var name string
+	var columns []string
+	_, err := pgx.ForEachRow(rows, []any{&name, &columns}, func() error {
+		constraints[name] = slices.Clone(columns)
+		return nil
+	})
+	return constraints, err
 }

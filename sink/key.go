@@ -27,6 +27,13 @@ type keyPart struct {
 	Equals     string `json:"equals"`
 	// Bytewise is false under a nondeterministic collation or an unusual operator class.
 	Bytewise bool `json:"bytewise"`
+	// cast follows a stored value before Equals: a domain over an enum has no operators.
+	cast string
+}
+
+// equal is the condition under which a stored value of the part equals another.
+func (p keyPart) equal(stored, other string) string {
+	return stored + p.cast + " " + p.Equals + " " + other
 }
 
 func (p keyPart) sql() string { return "(" + p.Expression + ")" + p.Collate }
@@ -46,7 +53,9 @@ func (k key) hasExpression() bool {
 type uniqueIndex struct {
 	Name string
 	// Flaw says why the index cannot guard a key, if it cannot.
-	Flaw    string
+	Flaw string
+	// Undefer is the ALTER TABLE clause that makes a deferrable constraint an ordinary one.
+	Undefer string
 	Columns []string
 	Parts   []keyPart
 }
@@ -57,6 +66,8 @@ const indexColumnsSQL = `(indkey[0:indnkeyatts - 1] || array(select m[1]::int2 f
 const uniqueIndexesSQL = `
 select indexrelid::regclass::text,
 	case when not indisvalid then 'is invalid' when not indimmediate then 'is deferrable' when indpred is not null then 'is partial' else '' end,
+	coalesce((select format('DROP CONSTRAINT %1$I, ADD CONSTRAINT %1$I %2$s', conname, regexp_replace(pg_get_constraintdef(oid), ' DEFERRABLE( INITIALLY DEFERRED)?$', ''))
+		from pg_constraint where conindid = indexrelid and condeferrable and contype in ('p', 'u')), ''),
 	array(select attname::text from pg_attribute where attrelid = indrelid and attnum = any(` + indexColumnsSQL + `) order by attnum),
 	(select json_agg(json_build_object(
 			'expression', pg_get_indexdef(indexrelid, k + 1, false),
@@ -90,8 +101,23 @@ func readKey(ctx context.Context, tx pgx.Tx, rel relation, columns []column, con
 		return key{}, err
 	}
 	k := key{columns: names, parts: index.Parts}
-	k.exact = k.isExact(columns)
+	k.fitTo(columns)
 	return k, nil
+}
+
+// fitTo completes the key with what follows from its columns' types.
+func (k *key) fitTo(columns []column) {
+	k.exact = k.isExact(columns)
+	for i, part := range k.parts {
+		if at := slices.IndexFunc(columns, spelled(part.Expression)); at >= 0 && columns[at].Type.Kind == mapping.Enum {
+			k.parts[i].cast = "::" + columns[at].base
+		}
+	}
+}
+
+// spelled matches the column that has a name, quoted or not.
+func spelled(name string) func(column) bool {
+	return func(c column) bool { return c.Name == name || quote(c.Name) == name }
 }
 
 func (k key) isExact(columns []column) bool {
@@ -110,7 +136,7 @@ func equalsBytewise(t *mapping.Type) bool {
 func keyColumns(columns []column, configured []string) ([]string, error) {
 	var positions []int
 	for _, name := range configured {
-		at := slices.IndexFunc(columns, func(c column) bool { return c.Name == name || quote(c.Name) == name })
+		at := slices.IndexFunc(columns, spelled(name))
 		if at < 0 {
 			at = slices.IndexFunc(columns, func(c column) bool { return c.Name == strings.ToLower(name) })
 		}
@@ -148,6 +174,12 @@ func defaultKey(rel relation, columns []column, indexes []uniqueIndex) ([]string
 }
 
 func indexOn(rel relation, names []string, indexes []uniqueIndex) (uniqueIndex, error) {
+	for _, index := range indexes {
+		// ON CONFLICT takes every index on its columns, so a second index would not help.
+		if index.Undefer != "" && slices.Equal(index.Columns, names) {
+			return uniqueIndex{}, unsuitable("the key's index %s is deferrable, which ON CONFLICT refuses; run: ALTER TABLE %s %s;", index.Name, rel.Name, index.Undefer)
+		}
+	}
 	var flaws string
 	for _, index := range indexes {
 		if slices.Equal(index.Columns, names) {

@@ -70,7 +70,7 @@ func (s *keySpace) prune(ctx context.Context, tx pgx.Tx, fromPage, toPage int64)
 func (s *keySpace) rowlessSQL(guided bool) string {
 	return strings.Join(pluck(s.holders, func(h holder) string {
 		conditions := pluck(allPositions(len(h.paired)), func(i int) string {
-			return fmt.Sprintf("%s %s entry.%s", h.storedKey(i), h.key.parts[i].Equals, ledgerKey(i))
+			return h.key.parts[i].equal(h.storedKey(i), "entry."+ledgerKey(i))
 		})
 		sql := strings.Join(conditions, " and ")
 		if places := s.remembered(h); guided && h.indexed && len(places) > 0 {

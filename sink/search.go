@@ -65,7 +65,7 @@ func (k key) selection() string {
 func (k key) matches(part func(i int) string) string {
 	conditions := make([]string, len(k.parts))
 	for i, p := range k.parts {
-		conditions[i] = fmt.Sprintf("%s %s wanted.%s", part(i), p.Equals, wantedKey(i))
+		conditions[i] = p.equal(part(i), "wanted."+wantedKey(i))
 	}
 	return strings.Join(conditions, " and ")
 }

@@ -28,8 +28,7 @@ type Table struct {
 	columns []column
 	key     key
 	// ledger is nil where a unique index guards the key.
-	ledger      *ledger
-	constraints map[string][]string
+	ledger *ledger
 	// watched are the relations whose columns the plan depends on.
 	watched     []uint32
 	fingerprint string
@@ -75,9 +74,6 @@ func (t *Table) load(ctx context.Context, tx pgx.Tx, planner Planner) (err error
 	}
 	t.watched = append(composites, t.relation.OID)
 	if err := t.loadKey(ctx, tx, columns); err != nil {
-		return err
-	}
-	if t.constraints, err = readConstraints(ctx, tx, t.relation.OID); err != nil {
 		return err
 	}
 	if err := tx.QueryRow(ctx, fingerprintSQL, t.Name, t.watched).Scan(&t.fingerprint); err != nil {
@@ -221,24 +217,4 @@ func (t *Table) queueLock(batch *pgx.Batch, lockSQL string) {
 	space := t.ledger.space()
 	batch.Queue(lockSQL, space.lockName())
 	space.queueGuard(batch)
-}
-
-// readConstraints returns the columns of each constraint and index, by the name that errors give.
-func readConstraints(ctx context.Context, tx pgx.Tx, oid uint32) (map[string][]string, error) {
-	rows, _ := tx.Query(ctx, `
-		with tree as (select relid from pg_partition_tree($1::oid) union select $1::oid)
-		select name::text, array(select attname::text from pg_attribute where attrelid = relid and attnum = any(numbers) order by attnum)
-		from (
-			select conname, relid, conkey from tree join pg_constraint on conrelid = relid
-			union all
-			select relname, relid, `+indexColumnsSQL+` from tree join pg_index on indrelid = relid join pg_class c on c.oid = indexrelid
-		) named (name, relid, numbers)`, oid)
-	constraints := map[string][]string{}
-	var name string
-	var columns []string
-	_, err := pgx.ForEachRow(rows, []any{&name, &columns}, func() error {
-		constraints[name] = slices.Clone(columns)
-		return nil
-	})
-	return constraints, err
 }

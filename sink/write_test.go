@@ -157,6 +157,7 @@ func TestAnUnsuitableTableIsRefusedWithItsFix(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, `create table bare(id int); create unlogged table loose(id int primary key);
 		create table partial(id int); create unique index on partial(id) where id > 0;
+		create table doubled(id int primary key deferrable initially deferred); create unique index on doubled(id);
 		create table deferred(id int unique deferrable); create table two(a int unique, b int unique);
 		create table parted(id int, d date) partition by range (d); create view v as select 1 id`)
 	for route, want := range map[string]string{
@@ -166,6 +167,7 @@ func TestAnUnsuitableTableIsRefusedWithItsFix(t *testing.T) {
 		"table: loose":               `ALTER TABLE loose SET LOGGED;`,
 		"table: partial, key: [id]":  `is partial`,
 		"table: deferred, key: [id]": `is deferrable`,
+		"table: doubled":             `DROP CONSTRAINT doubled_pkey, ADD CONSTRAINT doubled_pkey PRIMARY KEY (id);`,
 		"table: two":                 `[a] or [b]`,
 		"table: parted, key: [id]":   `unique_by: ledger`,
 		"table: v":                   `view`,
@@ -174,6 +176,30 @@ func TestAnUnsuitableTableIsRefusedWithItsFix(t *testing.T) {
 		_, err := f.load(route)
 		if _, ok := errors.AsType[*sink.UnsuitableError](err); !ok || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", route, err, want)
+		}
+	}
+}
+
+func TestAConstraintAddedUnderARunningSinkIsBlamedOnItsColumn(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, `create table t(id int primary key, v int)`)
+	table := f.table("table: t")
+	f.exec("alter table t add constraint positive check (v > 0)")
+	result := f.write(table, f.batch(table, 0, `{"id":1,"v":0}`), nil)
+	if len(result.Rejected) != 1 || result.Rejected[0].Column != "v" {
+		t.Errorf("rejected: %+v", result.Rejected)
+	}
+}
+
+func TestAShortRecordWithHugeExponentsMakesAShortRow(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, `create table t(id int primary key, n numeric(10,2)[], d interval[], m money[], r real[])`)
+	table := f.table("table: t, columns: {d: {epoch: ms}}")
+	for _, field := range []string{`"n":[1e131000]`, `"d":[1e999999]`, `"d":[1e-999999]`, `"m":[1e999999]`, `"r":[1e999999]`} {
+		for _, entry := range f.batch(table, 0, `{"id":1,`+field+`}`).Entries {
+			if len(entry.Row) > 200 {
+				t.Errorf("%s: a row of %d bytes", field, len(entry.Row))
+			}
 		}
 	}
 }

@@ -47,7 +47,7 @@ func TestAnUnsuitableTableStopsTheStartWithSQLThatFixesIt(t *testing.T) {
 	for name, c := range map[string]struct{ sql, fix string }{
 		"no index":         {"create table t(id int, v text)", `CREATE UNIQUE INDEX ON public.t ("id");`},
 		"partial index":    {"create table t(id int, v text); create unique index on t (id) where id > 0", `CREATE UNIQUE INDEX ON public.t ("id");`},
-		"deferrable index": {"create table t(id int unique deferrable, v text)", `CREATE UNIQUE INDEX ON public.t ("id");`},
+		"deferrable index": {"create table t(id int unique deferrable, v text)", "ALTER TABLE public.t DROP CONSTRAINT t_id_key, ADD CONSTRAINT t_id_key UNIQUE (id);"},
 		"unlogged":         {"create unlogged table t(id int primary key, v text)", "ALTER TABLE t SET LOGGED;"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -55,6 +55,7 @@ func TestAnUnsuitableTableStopsTheStartWithSQLThatFixesIt(t *testing.T) {
 			env.Produce(numberedRecords(0, 1)...)
 			env.Run("run").WantStatus(2).WantStderr(c.fix)
 			env.Exec(c.fix)
+			env.Set("postgres.write", "on_conflict") // COPY would take a table that ON CONFLICT refuses
 			env.Load()
 			wantNumberedRows(t, env, 1)
 		})

@@ -112,6 +112,9 @@ func (d *decimal) trimZeros() {
 	}
 }
 
+// trimScale shows no trailing zeros. With decimal places, the text of 1e99999 would spell out every zero.
+func (d *decimal) trimScale() { d.scale = max(len(d.digits)-d.point, 0) }
+
 // digit returns the digit at a position counted as digits are, and 0 outside them.
 func (d *decimal) digit(i int) int {
 	if i < 0 || i >= len(d.digits) {

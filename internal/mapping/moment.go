@@ -88,7 +88,8 @@ func toSeconds(d *decimal, unit config.Epoch) error {
 		return errNoEpoch
 	}
 	if len(d.digits) > 0 {
-		d.point, d.scale = d.point-places, d.scale+places
+		d.point -= places
+		d.trimScale()
 	}
 	return nil
 }

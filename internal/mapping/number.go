@@ -75,7 +75,7 @@ func (e *Encoder) countOf(v *decode.Value, unit config.Epoch) (*decimal, error) 
 	e.scratch = appendPadded(append(strconv.AppendInt(e.scratch, seconds, 10), '.'), nanos, 9)
 	d := &e.number
 	err := d.parse(appendExponent(e.scratch, places))
-	d.scale = max(len(d.digits)-d.point, 0)
+	d.trimScale()
 	return d, err
 }
 
@@ -139,8 +139,11 @@ func (b *codecBuilder) numeric(t *Type) codec {
 					return dst, errKeyRounded
 				}
 				d.round(scale)
-				if b.key && (d.form == infinite || len(d.digits) > 0 && d.point > precision-scale) {
-					return dst, errRange
+				if d.form == infinite || len(d.digits) > 0 && d.point > precision-scale {
+					if b.key {
+						return dst, errRange
+					}
+					d.trimScale() // Postgres refuses it, unless the record is a duplicate.
 				}
 			}
 			if d.point > maxWholeDigits || d.scale > maxFractionDigits {

@@ -84,13 +84,14 @@ func boundedKey(limit int, padded bool) encodeFunc {
 }
 
 // jsonCodec serves json and jsonb, whose binary formats are a prefix and the text.
+// Only jsonb resolves escapes, so json can hold that of NUL.
 func jsonCodec(prefix string) codec {
 	return codec{
 		takesArrays: true,
 		text:        func(dst, value []byte) []byte { return append(dst, value[len(prefix):]...) },
 		encode: func(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
 			out, err := e.reader.AppendJSON(append(dst, prefix...), v)
-			if err == nil && hasEscapedNUL(out[len(dst):]) {
+			if err == nil && prefix == jsonbVersion && hasEscapedNUL(out[len(dst):]) {
 				return dst, errNUL
 			}
 			return out, err
