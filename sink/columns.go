@@ -2,6 +2,8 @@ package sink
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -54,7 +56,7 @@ func readAttributes(ctx context.Context, tx pgx.Tx, relation uint32) ([]attribut
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[attributeRow])
 }
 
-// readColumns returns a table's columns, and the relations that define the composite types among them.
+// readColumns returns a table's columns, and the OIDs of their types and of the relations that define the composite ones.
 func readColumns(ctx context.Context, tx pgx.Tx, relation uint32) ([]column, []uint32, error) {
 	attributes, err := readAttributes(ctx, tx, relation)
 	if err != nil {
@@ -74,7 +76,7 @@ func readColumns(ctx context.Context, tx pgx.Tx, relation uint32) ([]column, []u
 			defaultSQL: a.Default, constantDefault: a.Constant,
 		}
 	}
-	return columns, types.composites, nil
+	return columns, slices.AppendSeq(types.composites, maps.Keys(types.rows)), nil
 }
 
 type typeRow struct {

@@ -82,6 +82,9 @@ func classify(err error) action {
 		slices.Contains(valueParsers, pgErr.File):
 		return reject
 	case slices.Contains([]string{"42", "XX", "0A"}, class):
+		if pgErr.Position != 0 || pgErr.InternalPosition != 0 {
+			return hold // it points into a statement, not a value
+		}
 		return examine
 	case pgErr.Routine == "exec_stmt_raise" && !strings.HasPrefix(pgErr.Code, "55"):
 		return reject // a trigger's RAISE, with a code of its own

@@ -21,7 +21,15 @@ const isolationChunk = 256
 // blamesRow reports whether a write's error may be the fault of one of its rows.
 func (t *Table) blamesRow(err error) bool {
 	takesText := slices.ContainsFunc(t.Plan.Columns, func(c mapping.Planned) bool { return !c.Binary })
-	return classify(err) == reject || classify(err) == examine && takesText
+	return t.rejects(err) || classify(err) == examine && takesText
+}
+
+// rejects reports whether an error is certainly the fault of a row. A row-level
+// policy judges rows as a check does, but to have no policy at all is a lost grant.
+func (t *Table) rejects(err error) bool {
+	pgErr, _ := errors.AsType[*pgconn.PgError](err)
+	return classify(err) == reject ||
+		t.relation.RowSecurity && t.relation.Admitted && hasCode(err, codeNoPrivilege) && pgErr.Routine == "ExecWithCheckOptions"
 }
 
 // isolate is the plain write for a batch with bad rows. It goes in offset order
@@ -101,7 +109,7 @@ func (s *isolation) reject(ctx context.Context, entry Entry, cause error) error 
 	if err != nil {
 		return err
 	}
-	if column == "" && classify(cause) != reject {
+	if column == "" && !s.table.rejects(cause) {
 		return cause
 	}
 	reason := pgErr.Message
@@ -161,7 +169,7 @@ func (s *isolation) firstBadValue(ctx context.Context, row mapping.Row) (string,
 			text = t.Plan.Columns[i].AppendText([]byte{}, cell.Value())
 		}
 		c, value := t.columns[i], "$1::text"
-		if c.Type.OID == pgtype.JSONOID || c.Type.OID == pgtype.JSONBOID {
+		if c.declared != c.base && (c.Type.OID == pgtype.JSONOID || c.Type.OID == pgtype.JSONBOID) {
 			value += "::json" // or a domain's check would be given a JSON string
 		}
 		// Unlike a cast, json_to_record enforces a length instead of cutting to it.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync/atomic"
 
@@ -29,7 +30,7 @@ type Table struct {
 	key     key
 	// ledger is nil where a unique index guards the key.
 	ledger *ledger
-	// watched are the relations whose columns the plan depends on.
+	// watched are the relations and types that the plan depends on.
 	watched     []uint32
 	fingerprint string
 
@@ -68,11 +69,11 @@ func (t *Table) load(ctx context.Context, tx pgx.Tx, planner Planner) (err error
 	if err := t.relation.check(); err != nil {
 		return err
 	}
-	columns, composites, err := readColumns(ctx, tx, t.relation.OID)
+	columns, watched, err := readColumns(ctx, tx, t.relation.OID)
 	if err != nil {
 		return err
 	}
-	t.watched = append(composites, t.relation.OID)
+	t.watched = append(watched, t.relation.OID)
 	if err := t.loadKey(ctx, tx, columns); err != nil {
 		return err
 	}
@@ -108,8 +109,12 @@ func (t *Table) loadKey(ctx context.Context, tx pgx.Tx, columns []column) (err e
 	return nil
 }
 
-// Same reports whether two descriptions are of the same table, unchanged.
-func (t *Table) Same(other *Table) bool { return t.fingerprint == other.fingerprint }
+// Same reports whether two descriptions are of the same table, unchanged. It also
+// sees what the fingerprint does not, such as a new name for a default's sequence.
+func (t *Table) Same(other *Table) bool {
+	return t.fingerprint == other.fingerprint && reflect.DeepEqual(t.relation, other.relation) &&
+		reflect.DeepEqual(t.columns, other.columns) && reflect.DeepEqual(t.key, other.key)
+}
 
 // KeySpace names the set of keys that the table holds. Tables that share a
 // Redis stay apart, and a table that is created again starts with no marks.
@@ -129,11 +134,13 @@ func (t *Table) Copies() bool {
 
 // relation is what pg_class says about a table and its partitions.
 type relation struct {
-	OID           uint32
-	Name          string
-	IsTable       bool
-	Unlogged      []string
-	RowSecurity   bool
+	OID         uint32
+	Name        string
+	IsTable     bool
+	Unlogged    []string
+	RowSecurity bool
+	// Admitted is set where row-level policies let the role insert and read some rows.
+	Admitted      bool
 	BeforeTrigger bool
 	Rules         bool
 	PartitionKey  []string
@@ -144,6 +151,8 @@ with tree as (select relid from pg_partition_tree(to_regclass($1)) union select 
 select c.oid, format('%I.%I', n.nspname, c.relname), c.relkind in ('r', 'p'),
 	array(select relid::text from tree join pg_class p on p.oid = relid where p.relpersistence <> 'p' and p.relkind = 'r'),
 	row_security_active(c.oid),
+	coalesce((select bool_or(polcmd in ('a', '*')) and bool_or(polcmd in ('r', '*')) from pg_policy, unnest(polroles) as role
+		where polrelid = c.oid and polpermissive and case role when 0 then true else pg_has_role(role, 'usage') end), false),
 	exists(select from tree join pg_trigger on tgrelid = relid where tgtype & 7 = 7 and tgenabled <> 'D'),
 	exists(select from pg_rewrite where ev_class = c.oid and ev_type in ('2', '3')),
 	array(select attname::text from pg_partitioned_table join pg_attribute on attrelid = partrelid and attnum = any(partattrs)
@@ -174,11 +183,13 @@ func (r relation) check() error {
 	return nil
 }
 
-// fingerprintSQL changes whenever anything that load reads does. A catalog
+// fingerprintSQL changes with the table's own definition. A catalog
 // row's xmin changes with every update to it.
 const fingerprintSQL = `
-select concat(c.oid, c.relpersistence, c.relrowsecurity, c.relhasrules,
+select concat(c.oid, c.relpersistence, c.relhasrules,
+	case when row_security_active(c.oid) then array(select xmin from pg_policy where polrelid = c.oid order by oid) end,
 	array(select xmin from pg_attribute where attrelid = any($2::oid[]) and attnum > 0 order by attrelid, attnum),
+	array(select xmin from pg_type where oid = any($2::oid[]) order by oid),
 	array(select oid from pg_attrdef where adrelid = c.oid order by oid),
 	array(select xmin from pg_index where indrelid = c.oid order by indexrelid),
 	array(select xmin from pg_trigger where tgrelid = c.oid order by oid))

@@ -45,6 +45,7 @@
   want: |-
     (1,'{"s":"\u0000"}')
   dead: [1]
+  blames: [v]
 
 - name: a number far too large for its column, in a duplicate too
   setup: create table t(id int primary key, n numeric(10,2), ns numeric(10,2)[], ds interval[])
