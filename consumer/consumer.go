@@ -105,7 +105,7 @@ func misconfigured(err error) error {
 
 func (c *Consumer) loadTables(ctx context.Context) error {
 	if err := c.db.Ping(ctx); err != nil {
-		return fmt.Errorf("postgres: %w", err)
+		return blame(Postgres, err)
 	}
 	var problems []error
 	for _, r := range c.routes {

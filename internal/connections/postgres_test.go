@@ -65,7 +65,9 @@ func TestPostgresWithAClientCertificate(t *testing.T) {
 	}
 	env.Set("postgres.url", address)
 	refused(t, env, "sslcert and sslkey")
-	refused(t, env, "sslcert and sslkey", present(stranger.Client))
+	// The server's reset may overtake its alert, and then passes for an outage until the next attempt.
+	foreignKey := present(stranger.Client)
+	wantNoSecret(t, env.Run("run").WantStatus(1).WantStderr("sslcert and sslkey").Stderr, foreignKey)
 	refused(t, env, "password or certificate", present(ca.Server))
 	loads(t, env, present(ca.Client))
 }
