@@ -23,6 +23,9 @@ const largestBatch = 99 << 20
 type publisher struct {
 	connection []kgo.Opt
 
+	// lone is held while a message goes alone: Kafka's refusal of one would fail the others in flight too.
+	lone sync.Mutex
+
 	mu sync.Mutex
 	// clients are made when they are first needed. The one under true sends a
 	// message alone, and leaves it to the topic to say what is too large.
@@ -61,27 +64,44 @@ func (p *publisher) close() {
 // send publishes the messages. Kafka refuses a whole batch for its size, so those
 // that it refuses are halved, and one that is too large by itself goes to shrink.
 func (p *publisher) send(ctx context.Context, messages []*kgo.Record, shrink func(*kgo.Record) bool) error {
-	client, err := p.client(len(messages) == 1)
-	if err != nil {
-		return err
-	}
-	refused, err := produce(ctx, client, messages)
-	// Those that another failure cut off must not close its successor in turn.
-	if err != nil && !errors.Is(err, kgo.ErrClientClosed) {
-		p.close()
-	}
+	refused, err := p.attempt(ctx, messages, false)
 	switch {
 	case err != nil || len(refused) == 0:
 		return err
-	case len(messages) == 1 && !shrink(refused[0]):
-		return errors.New("it takes not even the smallest message; raise its max.message.bytes")
 	case len(refused) == 1:
-		return p.send(ctx, refused, shrink)
+		return p.sendAlone(ctx, refused[0], shrink)
 	}
 	if err := p.send(ctx, refused[:len(refused)/2], shrink); err != nil {
 		return err
 	}
 	return p.send(ctx, refused[len(refused)/2:], shrink)
+}
+
+func (p *publisher) sendAlone(ctx context.Context, message *kgo.Record, shrink func(*kgo.Record) bool) error {
+	p.lone.Lock()
+	defer p.lone.Unlock()
+	for {
+		refused, err := p.attempt(ctx, []*kgo.Record{message}, true)
+		if err != nil || len(refused) == 0 {
+			return err
+		}
+		if !shrink(message) {
+			return errors.New("it takes not even the smallest message; raise its max.message.bytes")
+		}
+	}
+}
+
+func (p *publisher) attempt(ctx context.Context, messages []*kgo.Record, alone bool) (refused []*kgo.Record, err error) {
+	client, err := p.client(alone)
+	if err != nil {
+		return nil, err
+	}
+	refused, err = produce(ctx, client, messages)
+	// Those that another failure cut off must not close its successor in turn.
+	if err != nil && !errors.Is(err, kgo.ErrClientClosed) {
+		p.close()
+	}
+	return refused, err
 }
 
 // produce returns the messages that were refused for their size. It does not wait past its time for a broker that hangs.

@@ -117,12 +117,15 @@ const (
 		and backend_xid::text in (select xmax::text from oncesink.checkpoints where ` + partitionsSQL + `)`
 
 	saveSQL = `
-insert into oncesink.checkpoints (consumer_group, topic, topic_id, table_name, table_oid,
+insert into oncesink.checkpoints as saved (consumer_group, topic, topic_id, table_name, table_oid,
 	kafka_partition, origin_id, origin_offset, next_offset, leader_epoch)
 select $1, $2, $3::uuid, $4, $5::oid, * from unnest($6::int[], $7::text[], $8::bigint[], $9::bigint[], $10::int[])
 on conflict (consumer_group, topic, table_name, topic_id, kafka_partition) do update
 set (table_oid, origin_id, origin_offset, next_offset, leader_epoch, updated_at) =
-	(excluded.table_oid, excluded.origin_id, excluded.origin_offset, excluded.next_offset, excluded.leader_epoch, now())`
+	(excluded.table_oid, excluded.origin_id, excluded.origin_offset, excluded.next_offset, excluded.leader_epoch, now()),
+	(answered_offset, answered_epoch) = (
+		select * from (values (0::bigint, -1), (saved.next_offset, saved.leader_epoch), (saved.answered_offset, saved.answered_epoch)) as reached (at, epoch)
+		where at = 0 or (saved.origin_id, saved.table_oid) = (excluded.origin_id, excluded.table_oid) order by at desc limit 1)`
 )
 
 // Claim takes the partitions over. It waits for writes under way, shows decide

@@ -18,9 +18,6 @@ type LookupOptions struct {
 	Compare bool
 	// Row fills Found.Key and Found.Row.
 	Row bool
-	// Count makes Found.Count exact on a partitioned ledger table, by looking
-	// for every key in every partition. RepeatedKeys is quicker for a whole table.
-	Count bool
 
 	// keyOnly fills Found.Key for every entry with a key that Postgres can read, and looks in no table.
 	keyOnly bool
@@ -28,7 +25,7 @@ type LookupOptions struct {
 
 // Found is what is stored under an entry's key.
 type Found struct {
-	// Count is the number of rows with the key, in all tables of its key space.
+	// Count is the number of rows found with the key. Only RepeatedKeys looks for all of them.
 	Count int
 	// Differs names the columns in which the stored row is not what the entry
 	// would have stored. Those that the entry leaves to a default, and those
@@ -109,7 +106,7 @@ func (c *comparison) bisect(ctx context.Context, rows []mapping.Row, found []Fou
 // try fills found, or reports false if one of the values is bad.
 func (c *comparison) try(ctx context.Context, rows []mapping.Row, compared []int, found []Found) (bool, error) {
 	t := c.table
-	s := search{width: t.Plan.KeyColumns, thorough: c.opts.Count}
+	s := search{width: t.Plan.KeyColumns}
 	sent := rows
 	if len(compared) > 0 {
 		s.width = compared[len(compared)-1] + 1
@@ -232,5 +229,6 @@ func differsSQL(c column, sameType bool) string {
 		// The cast cuts a value that is too long, where storing it drops only spaces.
 		differs += fmt.Sprintf(` or translate(%s::text, ' "', '') collate "C" <> translate(%s::text, ' "', '')`, stored, given)
 	}
+	// Unlike IS DISTINCT FROM, this never casts a NULL, which a domain may refuse.
 	return fmt.Sprintf("case num_nulls(%s, %s) when 0 then %s when 1 then true else false end", stored, given, differs)
 }

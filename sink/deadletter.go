@@ -3,6 +3,7 @@ package sink
 import (
 	"context"
 	"encoding/hex"
+	"fmt"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -38,16 +39,10 @@ func (t *Table) storeDeadLetters(ctx context.Context, conn *pgx.Conn, b *Batch, 
 		err = t.insertLetters(ctx, conn, b.Stream, rejected)
 	}
 	if err != nil {
-		// Not wrapped: no error here may pass for the rejection of a row.
-		return &letterError{err}
+		return &blamelessError{fmt.Errorf("store dead letters: %w", err)}
 	}
 	return nil
 }
-
-// letterError is a failure to change oncesink.dead_letters.
-type letterError struct{ cause error }
-
-func (e *letterError) Error() string { return "store dead letters: " + e.cause.Error() }
 
 func (t *Table) removeSettled(ctx context.Context, conn *pgx.Conn, retried []Letter, rejected []Rejection) error {
 	if len(retried) == 0 {

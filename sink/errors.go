@@ -92,6 +92,11 @@ func classify(err error) action {
 	return hold
 }
 
+// blamelessError is a failure of a write's bookkeeping. It does not unwrap, so it cannot pass for the rejection of a row.
+type blamelessError struct{ cause error }
+
+func (e *blamelessError) Error() string { return e.cause.Error() }
+
 // Transient reports whether err may pass with no change to the config or the grants.
 func Transient(err error) bool {
 	err = rootCause(err)
@@ -106,10 +111,10 @@ func TimedOut(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || hasCode(err, codeCancelled, codeTransactionTimeout)
 }
 
-// rootCause looks behind a failure to store dead letters.
+// rootCause looks behind a blamelessError.
 func rootCause(err error) error {
-	if letters, ok := errors.AsType[*letterError](err); ok {
-		return letters.cause
+	if blameless, ok := errors.AsType[*blamelessError](err); ok {
+		return blameless.cause
 	}
 	return err
 }

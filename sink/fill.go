@@ -149,9 +149,9 @@ func (s *keySpace) create(ctx context.Context, tx pgx.Tx) error {
 }
 
 const (
-	// A table that moves to another key space leaves its old one, where its keys would go out of date.
+	// A table that moves to another key space, as a renamed one may, leaves its old one, where its keys would go out of date.
 	leaveSQL = `delete from oncesink.ledger_tables
-		where table_name = $2 and (key_space = $1 or key_columns @> $3::text[] and key_columns <@ $3::text[]) returning ledger::oid`
+		where (table_name = $2 or table_oid = $4::oid) and (key_space = $1 or key_columns @> $3::text[] and key_columns <@ $3::text[]) returning ledger::oid`
 	registerSQL = `insert into oncesink.ledger_tables (key_space, table_name, key_columns, table_oid, ledger)
 		values ($1, $2, $3::text[], $4::oid, $5::regclass)`
 	abandonedSQL = `select 'drop table ' || oid::regclass from pg_class
@@ -166,7 +166,7 @@ func (s *keySpace) fillFrom(ctx context.Context, tx pgx.Tx, h holder) error {
 	if _, err := tx.Exec(ctx, s.insertSQL(h, places, firstOfEachKeySQL(h, places, from, ""), moveSQL(places))); err != nil {
 		return err
 	}
-	rows, _ := tx.Query(ctx, leaveSQL, s.name, h.Name, h.paired)
+	rows, _ := tx.Query(ctx, leaveSQL, s.name, h.Name, h.paired, h.OID)
 	left, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
 	if err != nil {
 		return err

@@ -34,12 +34,13 @@ var errSpaceChanged = errors.New("the key space changed")
 // in a key space count from the first write to any of them. Call it before LoadTable.
 func (db *DB) Expect(routes []config.Route) { db.routes = routes }
 
-// registration is a row of oncesink.ledger_tables, or a route that has none yet.
+// registration is a row of oncesink.ledger_tables.
 type registration struct {
-	Table      string
-	KeyColumns []string
-	TableOID   uint32
-	Ledger     string
+	// Name is the one that the table was registered under, and Table the one that it has now.
+	Name, Table string
+	KeyColumns  []string
+	TableOID    uint32
+	Ledger      string
 }
 
 const (
@@ -48,14 +49,17 @@ const (
 		join pg_class c on relnamespace = n.oid join pg_attribute on attrelid = c.oid and attnum > 0 and not attisdropped
 		where nspname = 'oncesink' and 'oncesink.' || relname = $1 and ($2 or has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')))`
 
-	registrationsSQL = `select table_name, key_columns, table_oid::oid, coalesce((select 'oncesink.' || relname from pg_class where oid = ledger), '')
-		from oncesink.ledger_tables where key_space = $1 order by table_name`
+	// A registration follows its table to a new name, unless another table has taken the old one.
+	registeredSQL = ` from oncesink.ledger_tables left join pg_class present on present.oid = coalesce(to_regclass(table_name), table_oid)
+		left join pg_namespace n on n.oid = relnamespace where key_space = $1`
+
+	registrationsSQL = `select table_name, format('%I.%I', nspname, relname), key_columns, table_oid::oid,
+		coalesce((select 'oncesink.' || relname from pg_class where oid = ledger), '')` + registeredSQL + ` and present.oid is not null order by table_name`
 
 	spaceFingerprintSQL = `
-select concat('#', array(select concat(table_name, key_columns, table_oid::oid, now_oid, (select oid from pg_class where oid = ledger),
-	array(select xmin from pg_attribute where attrelid = now_oid and attnum > 0 order by attnum),
-	array(select xmin from pg_index where indrelid = now_oid order by indexrelid))
-from oncesink.ledger_tables, lateral (select to_regclass(table_name)::oid) as resolved (now_oid) where key_space = $1 order by table_name))`
+select concat('#', array(select concat(table_name, key_columns, table_oid::oid, present.oid, nspname, relname, (select oid from pg_class where oid = ledger),
+	array(select xmin from pg_attribute where attrelid = present.oid and attnum > 0 order by attnum),
+	array(select xmin from pg_index where indrelid = present.oid order by indexrelid))` + registeredSQL + ` order by table_name))`
 )
 
 // readKeySpace describes a ledger route's key space. Its tables are those that
@@ -152,7 +156,7 @@ func (s *keySpace) admit(ctx context.Context, tx pgx.Tx, r registration) error {
 		}
 		if err != nil {
 			return fmt.Errorf("%s is in the key space %s: %w; if it no longer belongs there, run: DELETE FROM oncesink.ledger_tables WHERE table_name = %s;",
-				r.Table, s.name, err, literal(r.Table))
+				r.Table, s.name, err, literal(r.Name))
 		}
 	}
 	if h := s.holder(r.Table); h != nil {

@@ -178,8 +178,7 @@ func TestRowsAlreadyInTheTableCountWhicheverMemberFillsTheLedger(t *testing.T) {
 		repeated = append(repeated, fmt.Sprintf("%s %d", key, rows))
 		return nil
 	}))
-	found := f.lookup(table, sink.LookupOptions{Count: true}, `{"id":"a"}`, `{"id":"b"}`, `{"id":"c"}`)
-	if got := fmt.Sprint(repeated, found[0].Count, found[1].Count, found[2].Count); got != `[{"id":"a"} 2] 2 1 0` {
+	if got := fmt.Sprint(repeated); got != `[{"id":"a"} 2]` {
 		t.Errorf("got %s", got)
 	}
 }
@@ -345,4 +344,42 @@ func (f *fixture) connectAs(role, password string) {
 	f.db, err = sink.Open(f.t.Context(), f.config(byLedger).Postgres)
 	f.check(err)
 	f.t.Cleanup(f.db.Close)
+}
+
+func TestARenamedTablesRowsStillCount(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, dailyTable+"create table u(id text); create schema archive")
+	const space = ", key: [id], unique_by: ledger, key_space: events"
+	table := f.table("table: t" + space)
+	f.put(f.table("table: u"+space), `{"id":"a"}`)
+	f.put(table, `{"id":"b","day":0}`)
+	f.exec("alter table u set schema archive")
+	if removed := f.prune("table: t" + space); removed != 0 {
+		t.Errorf("pruned %d entries", removed)
+	}
+	f.put(table, `{"id":"a","day":0}`)
+	f.want("select id from t", "(b)")
+}
+
+func TestATableThatIsRenamedAndRenamedBackKeepsOneRowAKey(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, dailyTable)
+	f.put(f.table(byLedger), `{"id":"a","day":0}`)
+	f.exec("alter table t rename to u")
+	f.put(f.table("table: u, key: [id], unique_by: ledger"), `{"id":"b","day":0}`)
+	f.exec("alter table u rename to t")
+	f.put(f.table(byLedger), `{"id":"b","day":1}`)
+	f.want("select id, day from t", "(a,0) (b,0)")
+	f.want("select count(*) from pg_tables where tablename ~ '^ledger_[0-9a-f]+$'", "(1)")
+}
+
+func TestATriggerAddedToOnePartitionIsNoticed(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, dailyTable)
+	table := f.table(byLedger + withOutcomes)
+	f.exec(`create function drop_it() returns trigger language plpgsql as 'begin return null; end';
+		create trigger drop_it before insert on t_1 for each row execute function drop_it()`)
+	if result, err := table.Write(t.Context(), f.batch(table, 0, `{"id":"a","day":1}`), nil); !errors.Is(err, sink.ErrTableChanged) {
+		t.Errorf("inserted %d, with the error %v", result.Inserted, err)
+	}
 }

@@ -16,7 +16,7 @@ import (
 // It looks first where the ledger says, which an UPDATE or a trigger may have made wrong, and then everywhere.
 func (l *ledger) find(ctx context.Context, conn *pgx.Conn, s search, rows []mapping.Row, positions []int) ([]int, error) {
 	space := l.space()
-	if !s.thorough && len(positions) > 0 && space.guides() {
+	if len(positions) > 0 && space.guides() {
 		probes, err := l.guidedProbes(ctx, conn, space, pick(rows, positions))
 		if err != nil {
 			return nil, err
@@ -48,7 +48,8 @@ func inPlaceSQL(places []place) (sql string) {
 	return sql
 }
 
-// manyPartitions is where planning for all of them costs more than asking which are needed.
+// manyPartitions is where planning for all of them costs more than asking which
+// are needed, and about as many as COPY buffers rows for.
 const manyPartitions = 24
 
 func (l *ledger) guidedProbes(ctx context.Context, conn *pgx.Conn, s *keySpace, rows []mapping.Row) ([]probe, error) {

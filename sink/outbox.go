@@ -106,7 +106,7 @@ func (t *Table) fillOutbox(ctx context.Context, conn *pgx.Conn, b *Batch, fresh 
 		}
 		p := &packer{table: t, conn: conn, stream: b.Stream, kind: kind}
 		if kind == Outcomes {
-			err = t.packOutcomes(ctx, p, t.fates(b, fresh, rejected))
+			err = t.packOutcomes(ctx, p, b, fresh, rejected)
 		} else {
 			err = t.packDeadLetters(ctx, p, rejected)
 		}
@@ -114,8 +114,7 @@ func (t *Table) fillOutbox(ctx context.Context, conn *pgx.Conn, b *Batch, fresh 
 			err = p.flush(ctx)
 		}
 		if err != nil {
-			// Not wrapped: no error here may pass for the rejection of a row.
-			return nil, fmt.Errorf("store the messages for %s: %s", kind, err.Error())
+			return nil, &blamelessError{fmt.Errorf("store the messages for %s: %w", kind, err)}
 		}
 		parcels = append(parcels, p.parcels...)
 	}

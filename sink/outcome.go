@@ -23,8 +23,34 @@ type fate struct {
 	found     Found
 }
 
+// answered is, by partition, the position up to which records that are read again have had their outcomes.
+type answered map[int32]Position
+
+// covers is false for a record that took an answered one's offset after a log truncation.
+func (a answered) covers(r *kgo.Record) bool {
+	reached := a[r.Partition]
+	return r.Offset < reached.Offset && 0 <= r.LeaderEpoch && r.LeaderEpoch <= reached.Epoch
+}
+
+const answeredSQL = `select kafka_partition, answered_offset, answered_epoch from oncesink.checkpoints
+	where consumer_group = $1 and topic = $2 and topic_id = $3::uuid and table_name = $4 and kafka_partition = any($5::int[])`
+
+// readAnswered finds nothing for a retry of dead letters, which has no advances and answers all of them.
+func (t *Table) readAnswered(ctx context.Context, conn *pgx.Conn, b *Batch) (answered, error) {
+	rows, _ := conn.Query(ctx, answeredSQL, b.Stream.Group, b.Stream.Topic, b.Stream.uuid(), t.Name,
+		pluck(b.Advances, func(a Advance) int32 { return a.From.Partition }))
+	all := answered{}
+	var partition int32
+	var reached Position
+	_, err := pgx.ForEachRow(rows, []any{&partition, &reached.Offset, &reached.Epoch}, func() error {
+		all[partition] = reached
+		return nil
+	})
+	return all, err
+}
+
 // fates returns the records that the route answers, in offset order.
-func (t *Table) fates(b *Batch, fresh []Entry, rejected []Rejection) []fate {
+func (t *Table) fates(b *Batch, fresh []Entry, rejected []Rejection, before answered) []fate {
 	inserted := make(map[*kgo.Record]bool, len(fresh))
 	for _, entry := range fresh {
 		inserted[entry.Record] = true
@@ -38,6 +64,8 @@ func (t *Table) fates(b *Batch, fresh []Entry, rejected []Rejection) []fate {
 		switch rejection := rejections[entry.Record]; {
 		case rejection != nil:
 			fates = append(fates, fate{Entry: entry, outcome: message.Rejected, rejection: rejection})
+		case !inserted[entry.Record] && before.covers(entry.Record):
+			// The row that it would be called a duplicate of may be its own.
 		case !inserted[entry.Record]:
 			fates = append(fates, fate{Entry: entry, outcome: message.Duplicate})
 		case t.route.Outcomes.Publish == config.PublishAll:
@@ -54,7 +82,12 @@ func (t *Table) fates(b *Batch, fresh []Entry, rejected []Rejection) []fate {
 const firstLookup = 64
 
 // packOutcomes reads the stored rows, about a parcel's worth at a time, and answers the records.
-func (t *Table) packOutcomes(ctx context.Context, p *packer, fates []fate) error {
+func (t *Table) packOutcomes(ctx context.Context, p *packer, b *Batch, fresh []Entry, rejected []Rejection) error {
+	before, err := t.readAnswered(ctx, p.conn, b)
+	if err != nil {
+		return err
+	}
+	fates := t.fates(b, fresh, rejected, before)
 	for n, widest := firstLookup, 1; len(fates) > 0; n = max(parcelBytes/widest, firstLookup) {
 		some := fates[:min(n, len(fates))]
 		fates = fates[len(some):]
@@ -109,6 +142,9 @@ func (t *Table) answer(f *fate) (kmsg.Record, error) {
 	answer := kmsg.Record{Key: f.Record.Key, Value: value}
 	if answer.Key == nil {
 		answer.Key = f.found.Key // so that the answers about one key keep their order
+	}
+	if answer.Key == nil {
+		answer.Key = outcome.Source.Key()
 	}
 	for _, h := range f.Record.Headers {
 		if slices.ContainsFunc(t.route.Outcomes.Headers, func(name string) bool { return strings.EqualFold(name, h.Key) }) {

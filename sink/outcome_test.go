@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"oncesink/internal/message"
+	"oncesink/internal/testservers"
 	"oncesink/sink"
 )
 
@@ -120,5 +121,63 @@ func TestOutcomesRefuseATriggerThatChangesTheKey(t *testing.T) {
 	table := f.table("table: t" + withOutcomes)
 	if _, err := table.Write(t.Context(), f.batch(table, 0, `{"id":"A"}`), nil); err == nil || !strings.Contains(err.Error(), "changes the key") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnOutcomeAlwaysHasAKey(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, "create table t(id int primary key)")
+	table := f.table("table: t" + withOutcomes)
+	records, err := table.Unpack(t.Context(), f.put(table, `{"id":1}`, `{`).Parcels[0])
+	f.check(err)
+	if got := fmt.Sprintf("%s %s", records[0].Key, records[1].Key); got != `{"id":1} events/0/1` {
+		t.Errorf("got the keys %s", got)
+	}
+}
+
+func TestAMissingGrantOnTheOutboxNeedsAPersonAndRejectsNoRow(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, "create table t(id int primary key)")
+	role := testservers.Name(t)
+	f.exec(fmt.Sprintf(`create role %[1]q login password 'secret'; grant select, insert on t to %[1]q;
+		grant usage on schema oncesink to %[1]q; grant select on all tables in schema oncesink to %[1]q`, role))
+	f.connectAs(role, "secret")
+	table := f.table("table: t" + withOutcomes)
+	_, err := table.Write(t.Context(), f.batch(table, 0, `{"id":1}`), nil)
+	if err == nil || !strings.Contains(err.Error(), "outbox") || sink.Transient(err) {
+		t.Errorf("got %v, transient: %t", err, sink.Transient(err))
+	}
+}
+
+func TestRecordsReadAgainForAnotherTableAreNotAnsweredAsDuplicates(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, "create table t(id int primary key)")
+	table := f.table("table: t" + withOutcomes)
+	for _, step := range []struct {
+		what, origin string
+		epoch        int32
+		records      int
+		want         string
+	}{
+		{"first", "one", 0, 2, "[0 inserted 1 duplicate]"},
+		{"set back", "one", 0, 1, "[]"},
+		{"set back again", "one", 0, 3, "[2 duplicate]"},
+		{"after a log truncation", "one", 1, 1, "[0 duplicate]"},
+		{"after a reset", "two", 0, 1, "[0 duplicate]"},
+	} {
+		start := sink.Checkpoint{Origin: sink.Origin{ID: step.origin}, Position: sink.Position{Epoch: -1}}
+		f.check(f.db.Claim(t.Context(), stream, []*sink.Table{table}, []int32{0}, func(sink.Checkpoints) []sink.Checkpoint { return []sink.Checkpoint{start} }))
+		b := f.batch(table, 0, slices.Repeat([]string{`{"id":1}`}, step.records)...)
+		for _, entry := range b.Entries {
+			entry.Record.LeaderEpoch = step.epoch
+		}
+		b.Advances = []sink.Advance{{From: start, To: sink.Position{Offset: int64(step.records), Epoch: step.epoch}}}
+		var got []string
+		for _, o := range f.answers(table, f.write(table, b, nil).Parcels) {
+			got = append(got, fmt.Sprint(o.Source.Offset, " ", o.Outcome))
+		}
+		if fmt.Sprint(got) != step.want {
+			t.Errorf("%s: got %s, want %s", step.what, got, step.want)
+		}
 	}
 }

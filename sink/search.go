@@ -36,8 +36,6 @@ func (p probe) sql(selected string) string {
 type search struct {
 	// width is the number of leading columns that are sent.
 	width int
-	// thorough looks in every partition, even for a key that is where the ledger says.
-	thorough bool
 	// selected returns what to read from each stored row.
 	selected func(probe) string
 	// found receives that, in binary, with the position of the row that has the key.

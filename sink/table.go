@@ -184,7 +184,8 @@ func (r relation) check() error {
 }
 
 // fingerprintSQL changes with the table's own definition. A catalog
-// row's xmin changes with every update to it.
+// row's xmin changes with every update to it. The last part finds the BEFORE
+// triggers of single partitions, without the locks of pg_partition_tree.
 const fingerprintSQL = `
 select concat(c.oid, c.relpersistence, c.relhasrules,
 	case when row_security_active(c.oid) then array(select xmin from pg_policy where polrelid = c.oid order by oid) end,
@@ -192,7 +193,9 @@ select concat(c.oid, c.relpersistence, c.relhasrules,
 	array(select xmin from pg_type where oid = any($2::oid[]) order by oid),
 	array(select oid from pg_attrdef where adrelid = c.oid order by oid),
 	array(select xmin from pg_index where indrelid = c.oid order by indexrelid),
-	array(select xmin from pg_trigger where tgrelid = c.oid order by oid))
+	array(select xmin from pg_trigger where tgrelid = c.oid order by oid),
+	case c.relkind when 'p' then array(select xmin from pg_trigger
+		where tgtype & 7 = 7 and tgparentid = 0 and pg_partition_root(tgrelid) = pg_partition_root(c.oid) order by oid) end)
 from pg_class c where c.oid = $1::regclass`
 
 // queueGuard holds off changes to the table until the transaction ends, and

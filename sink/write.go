@@ -119,8 +119,7 @@ func (t *Table) commit(ctx context.Context, b *Batch, marks *Marks, write writeF
 	for prepare := t.NeedsFill(); ; {
 		if prepare {
 			if err := t.Prepare(ctx); err != nil {
-				// Not wrapped: no error here may pass for the rejection of a row.
-				return Result{}, errors.New(err.Error())
+				return Result{}, &blamelessError{err}
 			}
 		}
 		var opening pgx.Batch

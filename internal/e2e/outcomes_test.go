@@ -123,6 +123,19 @@ func TestOutcomesAnswerEachRecordAndARetryButNotAReplay(t *testing.T) {
 	env.WantRows("select 1 from oncesink.outbox")
 }
 
+func TestOutcomesAreNotRepeatedWhenTheTopicIsReadAgainForANewTable(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{SQL: devicesSQL + "; create table added(id text primary key)"})
+	answers := answerTo(env, env.NewTopic(1), "publish: not_inserted")
+	env.Produce(`{"id":"a"}`, `{"id":"a"}`)
+	env.Load()
+	env.AddRoute(env.Topic, "added")
+	env.Produce(`{"id":"a"}`)
+	env.Load()
+	env.WantRows("select id from added", "a")
+	wantOutcomes(t, env, answers, "1 duplicate", "2 duplicate")
+}
+
 // refuseProduce makes the brokers fail every produce request, until the returned function is called.
 func refuseProduce(kafka *testservers.Kafka) (accept func()) {
 	var accepting atomic.Bool

@@ -4,6 +4,7 @@ package message
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -60,6 +61,9 @@ type Source struct {
 // SourceOf returns a record's coordinates.
 func SourceOf(r *kgo.Record) Source { return Source{r.Topic, r.Partition, r.Offset} }
 
+// Key is the key of an outcome that has no other. A compacted topic refuses a message without one.
+func (s Source) Key() []byte { return fmt.Appendf(nil, "%s/%d/%d", s.Topic, s.Partition, s.Offset) }
+
 // headerPrefix begins the names of the headers that oncesink adds to a dead letter.
 const headerPrefix = "oncesink."
 
@@ -95,7 +99,7 @@ func ShrinkOutcome(r *kgo.Record) bool {
 	case o.Reason != "":
 		o.Reason, o.Omitted = "", append(o.Omitted, "reason")
 	case !slices.Contains(o.Omitted, "key"):
-		o.Key, r.Key, o.Omitted = nil, nil, append(o.Omitted, "key")
+		o.Key, r.Key, o.Omitted = nil, o.Source.Key(), append(o.Omitted, "key")
 	case len(r.Headers) > 0:
 		r.Headers, o.Omitted = nil, append(o.Omitted, "headers")
 	default:

@@ -16,6 +16,10 @@ create table oncesink.checkpoints (
     origin_offset   bigint   not null,
     next_offset     bigint   not null,
     leader_epoch    integer  not null,
+    -- How far the table had come in this origin before it was set back, as it is
+    -- when another table of the topic is behind. Those records have had their outcomes.
+    answered_offset bigint   not null default 0,
+    answered_epoch  integer  not null default -1,
     updated_at      timestamptz not null default now(),
     primary key (consumer_group, topic, table_name, topic_id, kafka_partition)
 ) with (fillfactor = 50);
