@@ -21,6 +21,8 @@ type database struct {
 	// owner closes the primary.
 	owner io.Closer
 	proxy *testservers.Proxy
+	// log gets each primary's log at its end.
+	log io.Writer
 	// era goes up before and after a fault that destroys committed rows, so it is odd during one.
 	era atomic.Int64
 	// rewound is set once a promotion has lost commits.
@@ -34,6 +36,7 @@ func (d *database) start(ctx context.Context) error {
 	server, err := testservers.StartPostgres(ctx, testservers.PostgresOptions{Local: true, Settings: map[string]string{
 		"max_wal_size":    "96MB", // bounds the recovery after a crash
 		"log_checkpoints": "off",
+		"log_lock_waits":  "on",
 	}})
 	if err != nil {
 		return err
@@ -55,6 +58,7 @@ func (d *database) close() {
 		_ = d.proxy.Close()
 	}
 	if d.owner != nil {
+		fmt.Fprint(d.log, d.primary.Load().Log())
 		_ = d.owner.Close()
 	}
 }
@@ -173,6 +177,7 @@ func promoteLaggingReplica(ctx context.Context, s *stage, rng *rand.Rand) error 
 	if err := old.Kill(); err != nil {
 		return err
 	}
+	fmt.Fprint(d.log, old.Log())
 	// The members meet the standby before it takes writes.
 	d.primary.Store(replica.Postgres)
 	d.proxy.SetUpstream(replica.Addr)

@@ -48,6 +48,7 @@ func (u *suite) play(ctx context.Context, sc scenario, alone []fault) (err error
 		return err
 	}
 	defer s.group.log.Close()
+	s.db.log = s.group.log
 	defer s.db.close()
 	if err := s.db.start(ctx); err != nil {
 		return err
