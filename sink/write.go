@@ -64,7 +64,7 @@ func (t *Table) Write(ctx context.Context, b *Batch, marks *Marks) (result Resul
 	suspect := t.rejecting.Load()
 	lostBet := false
 	if marks != nil && t.Copies() && t.bets.trusted() && !suspect {
-		result, err = t.commit(ctx, b, marks, t.fast(b, marks))
+		result, err = t.commit(ctx, b, marks, t.fast(b, marks), inKeyOrder)
 		lostBet = errors.Is(err, errLostBet) || hasCode(err, codeUniqueViolation)
 		switch {
 		case err == nil:
@@ -85,13 +85,13 @@ func (t *Table) Write(ctx context.Context, b *Batch, marks *Marks) (result Resul
 			// A key that an older batch is about to store would make the marks look wrong.
 			marks.Wait(ctx)
 		}
-		result, err = t.commit(ctx, b, marks, t.plain(b))
+		result, err = t.commit(ctx, b, marks, t.plain(b), inKeyOrder)
 		if err == nil && marks != nil && !lostBet {
 			t.bets.observe(result.Inserted == CountNew(marks.Seen))
 		}
 	}
 	if suspect || t.blamesRow(err) {
-		result, err = t.commit(ctx, b, marks, t.isolate(b))
+		result, err = t.commit(ctx, b, marks, t.isolate(b), inOffsetOrder)
 		t.rejecting.Store(len(result.Rejected) > len(b.Rejected))
 	}
 	result.LostBet = lostBet
@@ -108,14 +108,41 @@ func CountNew(seen []bool) (n int) {
 	return n
 }
 
-// aloneFor is how long a table's writes take turns after a deadlock.
+// aloneFor is how long a table's writes take turns after a collision.
 const aloneFor = 5 * time.Second
+
+// lockOrder is the order in which a write takes its keys' locks.
+type lockOrder int
+
+const (
+	inKeyOrder lockOrder = iota
+	inOffsetOrder
+)
+
+var errGaveWay = errors.New("another write holds a key")
+
+// givingWay ends a write that has to wait for a lock. Postgres takes a second to
+// find each deadlock, and every write of the table soon queues behind the two in it.
+func givingWay(write writeFunc) writeFunc {
+	return func(ctx context.Context, conn *pgx.Conn) (w written, err error) {
+		if _, err = conn.Exec(ctx, "set local lock_timeout = '50ms'"); err != nil {
+			return w, err
+		}
+		if w, err = write(ctx, conn); err == nil {
+			_, err = conn.Exec(ctx, settingsSQL)
+		} else if hasCode(err, codeLockTimeout) {
+			err = errGaveWay
+		}
+		return w, err
+	}
+}
 
 // commit runs write in a transaction with the batch's dead letters and checkpoints.
 //
 // Writes in key order cannot deadlock, but those in offset order can. Every
-// write therefore shares a lock on the table, and after a deadlock takes it alone.
-func (t *Table) commit(ctx context.Context, b *Batch, marks *Marks, write writeFunc) (Result, error) {
+// write therefore shares a lock on the table. One in offset order gives way as
+// soon as it meets another, and after that, or a deadlock, writes take the lock alone.
+func (t *Table) commit(ctx context.Context, b *Batch, marks *Marks, write writeFunc, order lockOrder) (Result, error) {
 	for prepare := t.NeedsFill(); ; {
 		if prepare {
 			if err := t.Prepare(ctx); err != nil {
@@ -123,21 +150,30 @@ func (t *Table) commit(ctx context.Context, b *Batch, marks *Marks, write writeF
 			}
 		}
 		var opening pgx.Batch
-		lock := sharedLockSQL
+		lock, attempt := sharedLockSQL, write
 		alone := time.Now().Unix() < t.aloneUntil.Load()
 		if alone {
 			lock = exclusiveLockSQL
 			if marks != nil {
 				marks.Release() // a younger batch may hold the shared lock while it waits for us
 			}
+		} else if order == inOffsetOrder {
+			attempt = givingWay(write)
 		}
 		t.queueGuard(&opening)
 		t.queueAdvance(&opening, b)
-		t.queueLock(&opening, lock)
+		if alone || order == inOffsetOrder {
+			// A write that left the line after the usual timeout would join it at the back, time and again.
+			opening.Queue("set local lock_timeout = '30s'")
+			t.queueLock(&opening, lock)
+			opening.Queue(settingsSQL)
+		} else {
+			t.queueLock(&opening, lock)
+		}
 
 		var result Result
 		err := t.db.transact(ctx, &opening, func(ctx context.Context, conn *pgx.Conn) error {
-			w, err := write(ctx, conn)
+			w, err := attempt(ctx, conn)
 			if err != nil {
 				return err
 			}
@@ -157,7 +193,7 @@ func (t *Table) commit(ctx context.Context, b *Batch, marks *Marks, write writeF
 		if prepare = errors.Is(err, errSpaceChanged); prepare {
 			continue
 		}
-		if alone || !hasCode(err, codeDeadlock) {
+		if alone || !hasCode(err, codeDeadlock) && !errors.Is(err, errGaveWay) {
 			return Result{}, err
 		}
 		t.aloneUntil.Store(time.Now().Add(aloneFor).Unix())
