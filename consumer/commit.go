@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,6 +79,7 @@ func readCommits(ctx context.Context, client *kgo.Client, group, topic string) (
 // commitProgress commits whenever Postgres has.
 func (m *member) commitProgress() {
 	turn := m.newTask("the commit loop", 0)
+	var failingSince time.Time
 	for {
 		select {
 		case <-m.ctx.Done():
@@ -86,9 +88,16 @@ func (m *member) commitProgress() {
 		}
 		turn.begin()
 		ctx, cancel := context.WithTimeout(m.ctx, handOverTimeout)
-		if err := m.commit(ctx); err != nil {
+		if err := m.commit(ctx); err == nil {
+			failingSince = time.Time{}
+			m.holds.set("committing", Kafka, nil)
+		} else {
 			m.log.Debug("commit failed", zap.Error(err))
 			m.advanced.send()
+			// A rebalance refuses commits too, but not for this long.
+			if failingSince = cmp.Or(failingSince, time.Now()); time.Since(failingSince) >= kafkaTimeout {
+				m.holds.set("committing", Kafka, err)
+			}
 		}
 		cancel()
 		turn.end()

@@ -50,6 +50,9 @@ type fetcher struct {
 	// them, so whatever a poll returns belongs to the cursor that is listed here.
 	cursors  map[topicPartition]*cursor
 	topicIDs map[string][16]byte
+
+	// refused says since when each probe has failed. Only crossGaps uses it, one call at a time.
+	refused map[probed]time.Time
 }
 
 func newFetcher(opts []kgo.Opt, limits config.Limits, q *queue) (*fetcher, error) {
@@ -83,7 +86,7 @@ func (f *fetcher) run(ctx context.Context, turn *task) {
 	var probing errgroup.Group
 	probing.SetLimit(1)
 	defer func() { _ = probing.Wait() }()
-	probed := time.Now()
+	lastProbe := time.Now()
 	for f.queue.awaitRoom() && ctx.Err() == nil {
 		turn.begin()
 		pollCtx, cancel := context.WithTimeout(ctx, quietFor)
@@ -106,10 +109,10 @@ func (f *fetcher) run(ctx context.Context, turn *task) {
 		if size, changed := f.sizer.next(); changed {
 			f.client.UpdateFetchMaxBytes(size, size)
 		}
-		if quiet || time.Since(probed) >= gapsEvery {
+		if quiet || time.Since(lastProbe) >= gapsEvery {
 			cursors := slices.Collect(maps.Values(f.cursors))
 			probing.TryGo(func() error { f.crossGaps(ctx, cursors); return nil })
-			probed = time.Now()
+			lastProbe = time.Now()
 		}
 		turn.end() // waiting for room is the writers' delay
 	}

@@ -149,8 +149,8 @@ func TestAnEmptyAnswerIsNotTakenForAGap(t *testing.T) {
 	})
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	if end := r.fetcher.gapEnd(ctx, c, 0, 1); end != 0 || ctx.Err() != nil {
-		t.Errorf("the gap ends at %d, with %v", end, ctx.Err())
+	if end, err := r.fetcher.gapEnd(ctx, c, 0, 1); end != 0 || err != nil {
+		t.Errorf("the gap ends at %d, with %v", end, err)
 	}
 }
 

@@ -1,9 +1,11 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -23,6 +25,8 @@ const (
 	// probe's fetch starts small, and grows to maxProbeBytes only inside a gap.
 	gapProbes     = 4
 	maxProbeBytes = 256 << 10
+	// refusedFor outlasts the move of a partition's leader.
+	refusedFor = 3 * time.Second
 )
 
 // filler stands for a gap that ends at end. As a control record, it only moves the position.
@@ -60,48 +64,73 @@ func (q *queue) skip(c *cursor, from, to int64) {
 	}
 }
 
-// crossGaps moves each starved cursor up to its next record. A probe that fails is made again later.
+// probed is where a cursor was when it was probed for.
+type probed struct {
+	cursor *cursor
+	offset int64
+}
+
+// crossGaps moves each starved cursor up to its next record. A probe that fails
+// is made again later. The client retries most refusals of its own fetches in
+// silence, so a probe that keeps failing stops its cursor with the cause.
 func (f *fetcher) crossGaps(ctx context.Context, cursors []*cursor) {
 	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
 	defer cancel()
 	var probes errgroup.Group
 	probes.SetLimit(gapProbes)
+	var mu sync.Mutex
+	refused := map[probed]time.Time{}
 	for _, c := range cursors {
-		if from, goal, ok := f.queue.starved(c); ok {
-			probes.Go(func() error {
-				f.queue.skip(c, from, f.gapEnd(ctx, c, from, goal))
-				return nil
-			})
+		from, goal, ok := f.queue.starved(c)
+		if !ok {
+			continue
 		}
+		probes.Go(func() error {
+			to, err := f.gapEnd(ctx, c, from, goal)
+			f.queue.skip(c, from, to)
+			if err == nil || ctx.Err() != nil {
+				return nil
+			}
+			at := probed{c, to}
+			since := cmp.Or(f.refused[at], time.Now())
+			if next, _, still := f.queue.starved(c); still && next == to && c.end == noEnd && time.Since(since) >= refusedFor {
+				f.queue.put(c, nil, 0, explainFetch(err))
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			refused[at] = since
+			return nil
+		})
 	}
 	_ = probes.Wait() // no probe returns an error
+	f.refused = refused
 }
 
 // gapEnd returns the offset, up to goal, below which the broker has shown that
 // there is nothing to read. An empty answer shows nothing: a broker that is
 // throttling, or waiting for tiered storage, gives one too.
-func (f *fetcher) gapEnd(ctx context.Context, c *cursor, offset, goal int64) int64 {
+func (f *fetcher) gapEnd(ctx context.Context, c *cursor, offset, goal int64) (int64, error) {
 	for size := int32(minFetchBytes); offset < goal; size = min(4*size, maxProbeBytes) {
 		p, next, err := f.probe(ctx, c, offset, size, true)
 		if err != nil {
-			break
+			return offset, err
 		}
 		goal = min(goal, p.LastStableOffset)
 		if next == offset && offset < goal {
 			// The next batch may be an open transaction's, which only an uncommitted read shows.
 			if p, next, err = f.probe(ctx, c, offset, minFetchBytes, false); err != nil {
-				break
+				return offset, err
 			}
 		}
 		if len(p.Records) > 0 {
-			return max(offset, min(p.Records[0].Offset, goal))
+			return max(offset, min(p.Records[0].Offset, goal)), nil
 		}
 		if next == offset {
 			break
 		}
 		offset = max(offset, min(next, goal))
 	}
-	return offset
+	return offset, nil
 }
 
 // probe fetches a cursor's partition at an offset, and returns the answer and the offset after it.

@@ -33,6 +33,8 @@ type member struct {
 	pipeline    *pipeline
 	// startTopics are the topics that existed when the member started.
 	startTopics []string
+	// firstTopics are each route's topics when the group first ran it. Only start: latest needs them.
+	firstTopics map[*route][]string
 	// topicIDs holds the latest id of each topic, by name.
 	topicIDs sync.Map
 
@@ -93,6 +95,9 @@ func (m *member) join(ctx context.Context, wantEnds bool) (ends []topicLog, err 
 	}
 	var missing []string
 	if m.startTopics, missing, err = m.listTopics(ctx, probe); err != nil {
+		return nil, err
+	}
+	if err := m.patiently(ctx, m.recallFirstTopics); err != nil {
 		return nil, err
 	}
 	if wantEnds {

@@ -117,13 +117,29 @@ func (f facts) lowest(partition int32, origin sink.Origin) sink.Checkpoint {
 }
 
 // newGroup reports whether oncesink has never read a topic of this name for the group.
-func (f facts) newGroup() bool {
+func (f facts) newGroup() bool { return !f.committedBefore() && !f.stored.Known }
+
+// committedBefore reports whether any of the commits is ours.
+func (f facts) committedBefore() bool {
 	for _, c := range f.commits {
 		if c.ours {
-			return false
+			return true
 		}
 	}
-	return !f.stored.Known
+	return false
+}
+
+// overtaken reports whether r would restart a checkpoint that has changed since before.
+// Kafka's word is then older than the change: a member that froze after it read a reset
+// must not carry it out again. Reading on from a checkpoint that has moved does no harm.
+func (f facts) overtaken(before sink.Checkpoints, r resolution) bool {
+	for i, table := range f.stored.Tables {
+		now, found := table[r.Partition]
+		if found && now != before.Tables[i][r.Partition] && (now.Origin != r.Origin || r.lostByKafka > 0) {
+			return true
+		}
+	}
+	return false
 }
 
 // othersOrigins returns, for a new group, the checkpoints of the partitions that

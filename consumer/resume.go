@@ -2,15 +2,17 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
-	"oncesink/config"
 	"oncesink/sink"
 )
+
+var errOvertaken = errors.New("another member moved the checkpoint while this one was finding its position")
 
 // resume resolves the partitions' positions, saves them in Postgres and then in
 // Kafka, and only then starts to fetch.
@@ -41,21 +43,30 @@ func (t *topic) resume(ctx context.Context, due []*partition) error {
 	}
 
 	resolved := make([]resolution, len(ready))
+	before, overtaken := f.stored, false
 	err = m.db.Claim(ctx, m.stream(f.log), tables, ids, func(stored sink.Checkpoints) []sink.Checkpoint {
 		f.stored = stored
-		checkpoints := f.othersOrigins(func(id int32) bool { return slices.Contains(ids, id) })
 		for i, p := range ready {
 			truncatedAt := p.truncatedAt
 			if at, found := truncated[p.id]; found {
 				truncatedAt = min(truncatedAt, at)
 			}
 			resolved[i] = f.resolve(p.id, truncatedAt)
+			if overtaken = f.overtaken(before, resolved[i]); overtaken {
+				return nil
+			}
+		}
+		checkpoints := f.othersOrigins(func(id int32) bool { return slices.Contains(ids, id) })
+		for i, p := range ready {
 			// Reported before it is saved: afterwards nothing shows that records were passed over.
 			t.report(p, f.log, resolved[i])
 			checkpoints = append(checkpoints, resolved[i].Checkpoint)
 		}
 		return checkpoints
 	})
+	if err == nil && overtaken {
+		err = errOvertaken
+	}
 	if err == nil {
 		err = t.deliverLeftovers(ctx, ids)
 	}
@@ -70,7 +81,7 @@ func (t *topic) resume(ctx context.Context, due []*partition) error {
 		}
 	}
 	m.pipeline.start(cursors...)
-	t.failAll(leaderless, blame(Kafka, fmt.Errorf("topic %s: %w", t.name, errNoLeader)))
+	t.failAll(leaderless, t.leaderless())
 	return nil
 }
 
@@ -90,31 +101,29 @@ func (t *topic) reloadTables(ctx context.Context) (tables []*sink.Table, err err
 	return tables, nil
 }
 
-// readFacts reads the commits before the checkpoints, so that a checkpoint
-// which is behind its commit has really gone back.
+// readFacts reads the checkpoints before the commits, so that the claim can tell
+// whether the commits are stale. The claim reads them again after the commits, so
+// that a checkpoint which is behind its commit has really gone back.
 func (t *topic) readFacts(ctx context.Context, tables []*sink.Table) (f facts, err error) {
 	m := t.member
 	if f.log, err = t.refreshLog(ctx); err != nil {
 		return f, err
 	}
+	if f.stored, err = m.db.Checkpoints(ctx, m.stream(f.log), tables); err != nil {
+		return f, blame(Postgres, err)
+	}
 	if f.commits, err = readCommits(ctx, m.client, m.cfg.Kafka.Group, t.name); err != nil {
 		return f, err
 	}
 	// Only the claim tells for certain whether Postgres knows the group.
-	if f.newGroup() {
-		start := m.cfg.Kafka.Start
-		if start.Latest && !slices.Contains(m.startTopics, t.name) {
-			start = config.Start{} // all of the topic is later than the start
-		}
-		if err := f.log.whole(); err != nil {
-			return f, err
-		}
-		if f.start, err = f.log.startOffsets(ctx, m.client, start); err != nil {
-			return f, err
-		}
+	if f.committedBefore() {
+		return f, nil
 	}
-	f.stored, err = m.db.Checkpoints(ctx, m.stream(f.log), tables)
-	return f, blame(Postgres, err)
+	if err := f.log.whole(); err != nil {
+		return f, err
+	}
+	f.start, err = f.log.startOffsets(ctx, m.client, t.start())
+	return f, err
 }
 
 // commitOrigins outlasts the moments of a rebalance in which the broker refuses commits.

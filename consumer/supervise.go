@@ -3,6 +3,7 @@ package consumer
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -31,6 +32,12 @@ func (t *topic) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		turn.begin()
 		due, nextRetry, failure := t.survey()
+		// Reported first: where attempts are slow to fail, there is always work due.
+		if t.ownsAny() {
+			t.member.holds.set("topic "+t.name, Postgres, cmp.Or(failure, inspection))
+		} else {
+			t.member.holds.forget("topic " + t.name)
+		}
 		if len(due) > 0 {
 			if err := t.resume(ctx, due); err != nil {
 				t.failAll(due, err)
@@ -40,14 +47,6 @@ func (t *topic) run(ctx context.Context) {
 		if time.Now().After(nextInspection) {
 			inspection, nextInspection = t.inspect(ctx), time.Now().Add(inspectEvery)
 			continue
-		}
-		if failure == nil {
-			failure = inspection
-		}
-		if t.ownsAny() {
-			t.member.holds.set("topic "+t.name, Postgres, failure)
-		} else {
-			t.member.holds.forget("topic " + t.name)
 		}
 		select {
 		case <-ctx.Done():
@@ -132,23 +131,41 @@ func (t *topic) refreshLog(ctx context.Context) (topicLog, error) {
 }
 
 // inspect stops the idle cursors whose checkpoints are not where they left them.
-// With no record to write, nothing else would notice a restored database.
+// With no record to write, nothing else would notice a restored database, or a
+// partition that has lost its leader.
 func (t *topic) inspect(ctx context.Context) error {
-	m := t.member
 	idle := map[*cursor]sink.Position{}
-	owns := false
+	var owned []int32
 	t.each(func(p *partition, state cursorState) {
-		if owns = true; !state.stopped && state.idle() {
+		owned = append(owned, p.id)
+		if !state.stopped && state.idle() {
 			idle[p.cursor] = state.stored
 		}
 	})
-	if !owns {
+	if len(owned) == 0 {
 		return nil
 	}
 	log, err := t.refreshLog(ctx)
-	if err != nil || len(idle) == 0 {
+	if err != nil {
 		return err
 	}
+	if len(idle) > 0 {
+		t.compareIdle(ctx, log, idle)
+	}
+	for _, id := range owned {
+		if _, led := log.partitions[id]; !led {
+			return t.leaderless()
+		}
+	}
+	return nil
+}
+
+func (t *topic) leaderless() error {
+	return blame(Kafka, fmt.Errorf("topic %s: %w", t.name, errNoLeader))
+}
+
+func (t *topic) compareIdle(ctx context.Context, log topicLog, idle map[*cursor]sink.Position) {
+	m := t.member
 	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
 	defer cancel()
 	stored, err := m.db.Checkpoints(ctx, m.stream(log), currentTables(t.routes))
@@ -164,7 +181,6 @@ func (t *topic) inspect(ctx context.Context) error {
 			m.pipeline.stop(c, blame(Postgres, cmp.Or(err, sink.ErrCheckpointMoved)))
 		}
 	}
-	return nil
 }
 
 func currentTables(routes []*route) []*sink.Table {

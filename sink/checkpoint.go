@@ -132,9 +132,12 @@ set (table_oid, origin_id, origin_offset, next_offset, leader_epoch, updated_at)
 // the stream's checkpoints, and saves what decide returns for every table. A
 // former owner that is frozen in mid-transaction is disconnected.
 func (db *DB) Claim(ctx context.Context, stream Stream, tables []*Table, partitions []int32, decide func(Checkpoints) []Checkpoint) error {
+	if err := refuseSharedCheckpoints(stream, tables); err != nil {
+		return err
+	}
 	err := db.claim(ctx, stream, tables, partitions, decide)
 	if hasCode(err, codeLockTimeout) {
-		if _, err = db.pool.Exec(ctx, evictSQL, stream.Group, stream.Topic, partitions); err == nil {
+		if err = db.evict(ctx, stream, partitions); err == nil {
 			err = db.claim(ctx, stream, tables, partitions, decide)
 		}
 	}
@@ -142,6 +145,28 @@ func (db *DB) Claim(ctx context.Context, stream Stream, tables []*Table, partiti
 		return fmt.Errorf("claim checkpoints: %w", err)
 	}
 	return nil
+}
+
+// refuseSharedCheckpoints finds what the configuration alone cannot show: patterns that
+// overlap, or two spellings of a table. The first route would move the checkpoint past
+// records that the second has not stored.
+func refuseSharedCheckpoints(stream Stream, tables []*Table) error {
+	for i, t := range tables {
+		for _, earlier := range tables[:i] {
+			if earlier.Name == t.Name {
+				return unsuitable("routes %s and %s both load the topic %s into the table %s: narrow or remove one",
+					earlier.route.Name, t.route.Name, stream.Topic, t.Name)
+			}
+		}
+	}
+	return nil
+}
+
+func (db *DB) evict(ctx context.Context, stream Stream, partitions []int32) error {
+	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
+	defer cancel()
+	_, err := db.pool.Exec(ctx, evictSQL, stream.Group, stream.Topic, partitions)
+	return err
 }
 
 func (db *DB) claim(ctx context.Context, stream Stream, tables []*Table, partitions []int32, decide func(Checkpoints) []Checkpoint) error {

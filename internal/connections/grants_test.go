@@ -18,6 +18,7 @@ const (
 	toRepair
 	toPublish
 	forLedger
+	toStartLatest
 	blocks
 )
 
@@ -134,4 +135,15 @@ func TestWithoutCreateAnAdministratorIsAskedForTheSchema(t *testing.T) {
 	env, _ := leastPrivileged(t, orders, nil, toLoad)
 	env.Exec("drop schema oncesink cascade")
 	refused(t, env, "have an administrator run the output of `oncesink check --schema-sql`")
+}
+
+func TestStartLatestNeedsOnlyItsGrant(t *testing.T) {
+	t.Parallel()
+	env, _ := leastPrivileged(t, orders, nil, toLoad, toStartLatest)
+	env.Set("kafka.start", "latest")
+	env.Produce(ids(1, 2)...)
+	env.Load()
+	env.Produce(ids(3, 3)...)
+	env.Load()
+	env.WantRows("select id from orders", "3")
 }

@@ -81,3 +81,22 @@ func TestAMemberFrozenInTheMiddleOfACopyIsDisconnected(t *testing.T) {
 	env.WantRows("select count(*), min(length(v)) from t", fmt.Sprintf("%d|%d", records, size))
 	wantNothingRejected(t, env)
 }
+
+func TestAMemberFrozenBeforeItsClaimDoesNotRepeatAReset(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{SQL: numberedTable})
+	env.Produce(numberedRecords(0, 10)...)
+	env.Load()
+	resetOffsets(t, env, 3)
+	release := env.Hold(fmt.Sprintf("select pg_advisory_xact_lock(hashtextextended('oncesink stream %s %s', 0))", env.Group, env.Topic))
+	frozen := env.Start()
+	env.WaitBlocked()
+	frozen.Freeze()
+	// The claim times out, and the member makes it again as it wakes.
+	env.WaitRows("select count(*) from pg_stat_activity where datname = current_database() and wait_event = 'advisory'", "0")
+	release()
+
+	owner := env.Start()
+	env.WaitCommitted()
+	wantHarmlessThaw(t, env, frozen, owner)
+}

@@ -129,6 +129,30 @@ func TestStartLatestIsOneMomentForEveryMemberAndPartition(t *testing.T) {
 	}
 }
 
+func TestStartLatestReadsAllOfATopicThatAppearedWhileNoMemberRan(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{SQL: numberedTable})
+	env.Set("kafka.start", "latest")
+	env.Routes = [][]string{{"topic_pattern: ^" + env.Topic + ".*", "table: t"}}
+	create := func(name string, records []string) {
+		mustPass(t, env.Kafka.CreateTopic(t.Context(), name, 1, nil))
+		env.ProduceTo(name, 0, records...)
+	}
+	env.Produce(numberedRecords(100, 102)...)
+	create(env.Topic+"-old", numberedRecords(102, 104))
+	env.Load()
+	create(env.Topic+"-new", numberedRecords(0, 3))
+	env.Load()
+	wantNumberedRows(t, env, 3)
+
+	t.Log("a route that is added starts at the end")
+	added := env.NewTopic(1)
+	env.ProduceTo(added, 0, numberedRecords(104, 106)...)
+	env.AddRoute(added, "t")
+	env.Load()
+	wantNumberedRows(t, env, 3)
+}
+
 func TestStartAtATimeBeginsWithTheFirstRecordNotBeforeIt(t *testing.T) {
 	t.Parallel()
 	env := harness.New(t, harness.Options{SQL: numberedTable, Partitions: 3})
