@@ -65,7 +65,7 @@ func (t *Table) copyRows(ctx context.Context, conn *pgx.Conn, rows []mapping.Row
 		if err := t.ledger.copyEntries(ctx, conn, set); err != nil {
 			return err
 		}
-		set = t.ledger.byPlace(set)
+		set = t.ledger.byPartition(set)
 	}
 	return t.copyInto(ctx, conn, t.Name, t.names(set.sent), set)
 }

@@ -22,6 +22,8 @@ type holder struct {
 	paired, keyTypes []string
 	places           []place
 	partitions       int
+	// bounds are where the partitions begin, in binary and sorted by their bytes; see readBounds.
+	bounds [][]byte
 	// indexed is set when an index finds a key in each partition.
 	indexed bool
 	// filled is set when the ledger has been given the table's keys.
@@ -112,7 +114,10 @@ func readHolder(ctx context.Context, tx pgx.Tx, rel relation, configured []strin
 	if h.places, err = pgx.CollectRows(rows, pgx.RowToStructByPos[place]); err != nil {
 		return h, err
 	}
-	err = tx.QueryRow(ctx, indexedSQL, rel.OID, h.paired).Scan(&h.partitions, &h.indexed)
+	if err := tx.QueryRow(ctx, indexedSQL, rel.OID, h.paired).Scan(&h.partitions, &h.indexed); err != nil {
+		return h, err
+	}
+	err = h.readBounds(ctx, tx)
 	return h, err
 }
 

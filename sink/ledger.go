@@ -1,8 +1,6 @@
 package sink
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,8 +9,6 @@ import (
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
-
-	"oncesink/internal/mapping"
 )
 
 // ledger keeps keys unique where no index of the table can. A key's entry is
@@ -56,25 +52,6 @@ func (l *ledger) remembers(column string) bool {
 func (l *ledger) copyEntries(ctx context.Context, conn *pgx.Conn, set rowSet) error {
 	entries, names := l.entries(set)
 	return l.table.copyInto(ctx, conn, l.space().ledger, names, entries)
-}
-
-// byPlace groups rows by partition: scattered over many, COPY would write them one
-// at a time. Their entries are locked by then, so the table needs no key order.
-func (l *ledger) byPlace(set rowSet) rowSet {
-	own := l.space().holders[0]
-	at := slices.IndexFunc(l.table.columns, func(c column) bool {
-		return slices.ContainsFunc(own.places, func(p place) bool { return p.Ordered && p.Column == c.Name })
-	})
-	if own.partitions <= manyPartitions || at < 0 {
-		return set
-	}
-	values := pluck(set.rows, func(row mapping.Row) []byte {
-		cell, _ := row[len(row.Prefix(at)):].Next()
-		return cell.Value()
-	})
-	order := allPositions(len(values))
-	slices.SortFunc(order, func(x, y int) int { return cmp.Or(bytes.Compare(values[x], values[y]), x-y) })
-	return set.only(order)
 }
 
 // firstOfEachKeySQL is a subquery of one row a key, in key order. Ties go to the lowest of the column first, if any.
@@ -184,7 +161,7 @@ func (l *ledger) store(ctx context.Context, conn *pgx.Conn, set rowSet, fresh []
 		return nil, nil
 	}
 	if t.Copies() {
-		return fresh, t.copyInto(ctx, conn, t.Name, t.names(set.sent), l.byPlace(set.only(fresh)))
+		return fresh, t.copyInto(ctx, conn, t.Name, t.names(set.sent), l.byPartition(set.only(fresh)))
 	}
 	in := t.input(set.only(fresh))
 	result := in.run(ctx, conn, t.insertSQL(set, in))

@@ -383,3 +383,13 @@ func TestATriggerAddedToOnePartitionIsNoticed(t *testing.T) {
 		t.Errorf("inserted %d, with the error %v", result.Inserted, err)
 	}
 }
+
+func TestRowsScatteredOverManyPartitionsAreCopiedAPartitionAtATimeInKeyOrder(t *testing.T) {
+	t.Parallel()
+	bounds := append(days(30), "for values from (minvalue) to (0)", "default")
+	f := newFixture(t, "create table t(n serial, id text, day int) partition by range (day); create index on t(id);"+partitions("t", bounds...))
+	table := f.table(byLedger)
+	b := f.batch(table, 0, `{"id":"d","day":1}`, `{"id":"c","day":7}`, `{"id":"b","day":1}`, `{"id":"a","day":7}`, `{"id":"e","day":null}`)
+	f.write(table, b, marks(b, nothingSeen))
+	f.want("select string_agg(id, '' order by n) from t", "(ebdac)")
+}
