@@ -125,11 +125,20 @@ func (t *Table) KeySpace() string {
 	return fmt.Sprint(t.db.name, t.Name, t.relation.OID, t.key.columns)
 }
 
-// Copies reports whether batches may take the fast write. COPY refuses
-// row-level security, and a BEFORE trigger may change or drop a row, after which
-// its key says nothing about what is stored.
-func (t *Table) Copies() bool {
-	return t.db.cfg.Write != config.WriteOnConflict && !t.relation.RowSecurity && !t.relation.BeforeTrigger
+// Copies reports whether batches may take the fast write.
+func (t *Table) Copies() bool { return t.WhyNoCopy() == "" }
+
+// WhyNoCopy says what rules the fast write out, if anything does.
+func (t *Table) WhyNoCopy() string {
+	switch {
+	case t.db.cfg.Write == config.WriteOnConflict:
+		return "postgres.write is on_conflict"
+	case t.relation.RowSecurity:
+		return "COPY refuses a table with row-level security"
+	case t.relation.BeforeTrigger:
+		return "a BEFORE INSERT trigger may change or drop a row, after which its key says nothing about what is stored"
+	}
+	return ""
 }
 
 // relation is what pg_class says about a table and its partitions.

@@ -1,0 +1,122 @@
+package check
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"oncesink/config"
+	"oncesink/sink"
+)
+
+// SchemaSQL returns what an administrator runs to prepare a database for a role. Without routes, it serves any.
+func SchemaSQL(role string, routes []config.Route) string {
+	grants := sink.SchemaGrants(routes)
+	if len(routes) == 0 || slices.ContainsFunc(routes, func(r config.Route) bool { return r.UniqueBy == config.UniqueByLedger }) {
+		grants = append(grants, sink.LedgerCreation())
+	}
+	for _, route := range routes {
+		grants = append(grants, sink.TableGrant(route.Table))
+	}
+	return fmt.Sprintf("BEGIN;\n\n%s\n%s\nCOMMIT;\n", sink.SchemaSQL(), grantSQL(role, grants))
+}
+
+func grantSQL(role string, grants []sink.Grant) string {
+	var sql strings.Builder
+	for _, g := range grants {
+		sql.WriteString(g.SQL(role) + "\n")
+	}
+	return sql.String()
+}
+
+func (c *checker) checkPostgres(ctx context.Context, db *sink.DB) {
+	on := c.on("postgres")
+	ctx, cancel := context.WithTimeout(ctx, c.cfg.Postgres.Timeout)
+	defer cancel()
+	err := db.Ping(ctx)
+	if err == nil {
+		c.session, err = db.Session(ctx)
+	}
+	if !on.passes(err) {
+		return
+	}
+	c.db = db
+	db.Expect(c.cfg.Routes)
+	s := c.session
+	on.ok("version %s, database %s, role %s", s.Version, s.Database, s.Role)
+	if s.ReadOnly {
+		on.add(Failure, "", "the session is read-only; point postgres.url at the primary, or turn off default_transaction_read_only")
+	}
+	grants := sink.SchemaGrants(c.cfg.Routes)
+	if !c.checkGrants(ctx, on, grants) {
+		return
+	}
+	switch pending, err := db.PendingSQL(ctx); {
+	case !on.passes(err):
+	case pending == "":
+		on.ok("the oncesink schema is up to date, and the role may use it")
+	case s.MayCreate:
+		on.ok("run will create or update the oncesink schema")
+	case s.HasSchema:
+		on.add(Failure, pending+grantSQL(s.Role, grants), "the oncesink schema is incomplete, and the role may not add to it; have an administrator run this")
+	default:
+		on.add(Failure, "oncesink check --schema-sql", "the oncesink schema does not exist, and the role may not create it; have an administrator run the SQL that this prints")
+	}
+}
+
+// checkGrants reports whether the role has those of the grants that run needs.
+func (c *checker) checkGrants(ctx context.Context, on subject, grants []sink.Grant) bool {
+	lacking, err := c.db.Lacking(ctx, grants...)
+	enough := on.passes(err)
+	for _, g := range lacking {
+		text := fmt.Sprintf("the role lacks %s on %s", strings.Join(g.Privileges, ", "), g.Object)
+		if g.OnlyFor != "" {
+			on.add(Warning, g.SQL(c.session.Role), "%s, for %s", text, g.OnlyFor)
+			continue
+		}
+		on.add(Failure, g.SQL(c.session.Role), "%s", text)
+		enough = false
+	}
+	return enough
+}
+
+// checkTable returns the route's table, or nil if it cannot be planned for.
+func (c *checker) checkTable(ctx context.Context, on subject, route config.Route, planner sink.Planner) *sink.Table {
+	// LoadTable explains a name that this cannot read.
+	grants, _ := c.db.TableGrants(ctx, route.Table)
+	if c.checkGrants(ctx, on, grants) && len(grants) > 0 {
+		on.ok("the role may read and fill the table")
+	}
+	table, err := c.db.LoadTable(ctx, route, planner)
+	if !on.passes(err) {
+		return nil
+	}
+	var key []string
+	for _, column := range table.Plan.Columns[:table.Plan.KeyColumns] {
+		key = append(key, column.Name)
+	}
+	guard := "a unique index"
+	if route.UniqueBy == config.UniqueByLedger {
+		guard = "a ledger"
+	}
+	on.ok("%s keeps the key (%s) of %s unique", guard, strings.Join(key, ", "), table.Name)
+	for _, name := range table.Plan.Missing {
+		on.add(Failure, "", "columns names %s, which the table does not have; add the column, or remove the entry", name)
+	}
+	for _, sql := range table.MissingIndexes() {
+		on.add(Warning, sql, "no index finds the rows of duplicates, so each lookup reads the whole table")
+	}
+	if ledger := table.LedgerGrants(); c.checkGrants(ctx, on, ledger) && table.PendingLedgerSQL() != "" && c.session.HasSchema && !c.session.MayCreate {
+		on.add(Failure, table.PendingLedgerSQL()+grantSQL(c.session.Role, ledger[:1]), "the role may not create the ledger; have an administrator run this")
+	}
+	switch why := table.WhyNoCopy(); {
+	case why != "":
+		on.ok("the plain write applies, not the fast one: %s", why)
+	case c.cfg.Redis.URL == "":
+		on.ok("the plain write applies: the fast one needs redis.url")
+	default:
+		on.ok("the fast write applies")
+	}
+	return table
+}

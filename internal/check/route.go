@@ -1,0 +1,207 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"oncesink/config"
+	"oncesink/internal/decode"
+	"oncesink/internal/mapping"
+	"oncesink/internal/ui"
+	"oncesink/sink"
+)
+
+// Sample is what would become of some of a route's records in an empty table.
+type Sample struct {
+	Route       string `json:"route"`
+	Records     int    `json:"records"`
+	Rows        int    `json:"rows"`
+	Duplicates  int    `json:"duplicates"`
+	DeadLetters int    `json:"dead_letters"`
+	Skipped     int    `json:"skipped"`
+	// Different counts the duplicates that are not the same as their key's first record.
+	Different int `json:"different_duplicates"`
+	// Unmapped counts the occurrences of the fields that fill no column.
+	Unmapped map[string]int `json:"unmapped_fields"`
+	// Columns starts with the key's.
+	Columns  []string `json:"columns"`
+	Shown    []Record `json:"shown_rows"`
+	Rejected []Record `json:"shown_dead_letters"`
+}
+
+// Record is a record as a row or as a dead letter.
+type Record struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Offset    int64  `json:"offset"`
+	// Row leaves out the columns that take their defaults.
+	Row    map[string]*string `json:"row,omitempty"`
+	Reason string             `json:"reason,omitempty"`
+}
+
+func recordOf(r *kgo.Record) Record {
+	return Record{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset}
+}
+
+func (c *checker) checkRoute(ctx context.Context, route config.Route) {
+	on := c.on("route " + route.Name)
+	var readable []string
+	if c.reader != nil {
+		readable = c.checkTopics(ctx, on, route)
+	}
+	t := trial{on: on, route: route, show: c.opts.Show, Sample: Sample{Route: route.Name, Unmapped: map[string]int{}, Shown: []Record{}, Rejected: []Record{}}}
+	decoder, err := decode.NewDecoder(route, c.cfg.Limits, c.registry)
+	if on.passes(err) && c.db != nil {
+		t.table = c.checkTable(ctx, on, route, func(columns []mapping.Column) (*mapping.Plan, error) {
+			return mapping.NewPlan(route, columns, decoder, func(field string) { t.Unmapped[field]++ })
+		})
+	}
+	if t.table == nil || len(readable) == 0 {
+		on.add(Warning, "", "no records were tried, since that needs both the topic and the table")
+		return
+	}
+	records, err := c.reader.Sample(ctx, readable, c.opts.Sample)
+	if on.passes(err) && on.passes(t.try(ctx, records)) {
+		t.judge()
+		c.Samples = append(c.Samples, t.Sample)
+	}
+}
+
+// checkTopics returns the route's topics that can be read.
+func (c *checker) checkTopics(ctx context.Context, on subject, route config.Route) []string {
+	topics := []string{route.Topic}
+	if route.TopicPattern != nil {
+		if topics = slices.DeleteFunc(slices.Clone(c.topics), func(name string) bool { return !route.Matches(name) }); len(topics) == 0 {
+			on.add(Warning, "", "topic_pattern matches no topic that the user may see; it must match a whole name")
+		}
+	}
+	topics = slices.DeleteFunc(topics, func(name string) bool { return !c.checkTopic(ctx, on, name, kmsg.ACLOperationRead) })
+	if route.Outcomes != nil {
+		c.checkTopic(ctx, on, route.Outcomes.Topic, kmsg.ACLOperationWrite)
+	}
+	if route.DeadLetterTopic != "" {
+		c.checkTopic(ctx, on, route.DeadLetterTopic, kmsg.ACLOperationWrite)
+	}
+	return topics
+}
+
+// trial takes a sample through a route's plan.
+type trial struct {
+	Sample
+	on    subject
+	route config.Route
+	table *sink.Table
+	show  int
+	// reasons are those of the dead letters that are shown; each is shown once.
+	reasons []string
+	// conflict describes the first duplicate that differs.
+	conflict string
+}
+
+func (t *trial) try(ctx context.Context, records []*kgo.Record) error {
+	t.Records = len(records)
+	for _, column := range t.table.Plan.Columns {
+		t.Columns = append(t.Columns, column.Name)
+	}
+	encoder := t.table.Plan.NewEncoder()
+	var entries []sink.Entry
+	for _, record := range records {
+		row, err := encoder.Append(ctx, nil, record)
+		switch _, rejected := errors.AsType[*decode.RejectError](err); {
+		case err == nil:
+			entries = append(entries, sink.Entry{Record: record, Row: row})
+		case rejected:
+			t.reject(record, err.Error())
+		case errors.Is(err, decode.ErrSkip):
+			t.Skipped++
+		default:
+			return fmt.Errorf("decode the sample: %w", err)
+		}
+	}
+	previews, err := t.table.Preview(ctx, entries)
+	if err != nil {
+		return fmt.Errorf("try the sample's rows: %w", err)
+	}
+	for i, p := range previews {
+		switch {
+		case p.Rejection != "":
+			t.reject(entries[i].Record, p.Rejection)
+		case p.First == i:
+			t.accept(entries[i], p)
+		default:
+			t.repeat(entries[i].Record, p, entries[p.First].Record, previews[p.First])
+		}
+	}
+	return nil
+}
+
+func (t *trial) reject(record *kgo.Record, reason string) {
+	if t.DeadLetters++; len(t.Rejected) < t.show && !slices.Contains(t.reasons, reason) {
+		shown := recordOf(record)
+		shown.Reason = reason
+		t.Rejected, t.reasons = append(t.Rejected, shown), append(t.reasons, reason)
+	}
+}
+
+func (t *trial) accept(entry sink.Entry, p sink.Preview) {
+	if t.Rows++; len(t.Shown) >= t.show {
+		return
+	}
+	shown, row := recordOf(entry.Record), entry.Row
+	shown.Row = map[string]*string{}
+	for i, name := range t.Columns {
+		var cell mapping.Cell
+		if cell, row = row.Next(); !cell.IsDefault() {
+			shown.Row[name] = p.Values[i]
+		}
+	}
+	t.Shown = append(t.Shown, shown)
+}
+
+func (t *trial) repeat(record *kgo.Record, p sink.Preview, first *kgo.Record, kept sink.Preview) {
+	t.Duplicates++
+	var key, differs []string
+	for i, name := range t.Columns {
+		a, b := p.Values[i], kept.Values[i]
+		if i < t.table.Plan.KeyColumns {
+			key = append(key, name+"="+ui.Shorten(*b, 60))
+		} else if a != b && (a == nil || b == nil || *a != *b) && !strings.HasPrefix(t.route.Columns[name].From, "kafka.") {
+			differs = append(differs, name)
+		}
+	}
+	if len(differs) == 0 {
+		return
+	}
+	if t.Different++; t.conflict == "" {
+		t.conflict = fmt.Sprintf("%s differs in %s between partition %d offset %d and partition %d offset %d",
+			strings.Join(key, ", "), ui.Shorten(strings.Join(differs, ", "), 120), first.Partition, first.Offset, record.Partition, record.Offset)
+	}
+}
+
+func (t *trial) judge() {
+	switch {
+	case t.Records == 0:
+		t.on.add(Warning, "", "there are no records yet, so the mapping is untried")
+	case t.DeadLetters > 0 && t.Rows == 0:
+		t.on.add(Failure, "", "no record of the sample would become a row; the dead letters' reasons say why")
+	default:
+		t.on.ok("%s would give %s and %s", ui.Plural(t.Records, "sample record"), ui.Plural(t.Rows, "row"), ui.Plural(t.Duplicates, "duplicate"))
+		if t.DeadLetters > 0 {
+			t.on.add(Warning, "", "the sample would give %s", ui.Plural(t.DeadLetters, "dead letter"))
+		}
+	}
+	if t.Different > 0 {
+		t.on.add(Warning, "", "records share a key but differ (%s): %s.\nOnly the first is stored. Unless these are retries, the key needs another column.",
+			ui.Plural(t.Different, "duplicate"), t.conflict)
+	}
+	if len(t.Unmapped) > 0 {
+		t.on.add(Warning, "", "these fields fill no column, and are dropped: %s", ui.Shorten(strings.Join(slices.Sorted(maps.Keys(t.Unmapped)), ", "), 300))
+	}
+}

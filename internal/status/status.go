@@ -1,0 +1,211 @@
+// Package status describes a group from outside it: owners, lag, checkpoints,
+// dead letters and Redis. What a server that is down would have told is left out.
+package status
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"oncesink/config"
+	"oncesink/consumer"
+	"oncesink/dedupe"
+	"oncesink/sink"
+)
+
+// patience is how long each server has to answer all questions.
+const patience = 10 * time.Second
+
+// Status is the state of a group at one moment.
+type Status struct {
+	Time        time.Time          `json:"time"`
+	Group       Group              `json:"group"`
+	Partitions  []Partition        `json:"partitions"`
+	DeadLetters []sink.ReasonCount `json:"dead_letters"`
+	// Redis is nil where it is not configured, or gave no answer.
+	Redis  *dedupe.Info `json:"redis"`
+	Errors Errors       `json:"errors"`
+}
+
+// Errors says what kept each server from answering in full.
+type Errors struct {
+	Kafka    string `json:"kafka,omitempty"`
+	Postgres string `json:"postgres,omitempty"`
+	Redis    string `json:"redis,omitempty"`
+}
+
+// Group is the consumer group as its coordinator sees it.
+type Group struct {
+	Name     string          `json:"name"`
+	State    string          `json:"state"`
+	Protocol config.Protocol `json:"protocol"`
+	Members  int             `json:"members"`
+}
+
+// Member is a process in the group.
+type Member struct {
+	ID         string  `json:"id"`
+	InstanceID *string `json:"instance_id"`
+	Host       string  `json:"host"`
+}
+
+// Partition is how far the group has come in a partition. What is unknown is nil.
+type Partition struct {
+	Topic     string  `json:"topic"`
+	Partition int32   `json:"partition"`
+	Owner     *Member `json:"owner"`
+	// Checkpoint is the lowest of those of the topic's tables.
+	Checkpoint *int64 `json:"checkpoint"`
+	Committed  *int64 `json:"committed"`
+	End        *int64 `json:"end"`
+	Lag        *int64 `json:"lag_records"`
+	// LagSeconds is the age of the oldest record that has yet to be loaded.
+	LagSeconds *float64 `json:"lag_seconds"`
+}
+
+type place struct {
+	topic     string
+	partition int32
+}
+
+// Observer holds the connections between readings. It writes nothing.
+type Observer struct {
+	cfg    *config.Config
+	reader *consumer.Reader
+	db     *sink.DB
+	cache  *dedupe.Cache
+	// waiting spares a stuck partition a fetch at every reading.
+	waiting map[place]waitingRecord
+}
+
+// NewObserver prepares the connections. It waits for no server.
+func NewObserver(ctx context.Context, cfg *config.Config, log *zap.Logger) (o *Observer, err error) {
+	o = &Observer{cfg: cfg, waiting: map[place]waitingRecord{}}
+	if o.db, err = sink.Open(ctx, cfg.Postgres); err != nil {
+		return nil, err
+	}
+	if o.cache, err = dedupe.Open(cfg.Redis, zap.NewNop()); err == nil {
+		o.reader, err = consumer.NewReader(cfg, log)
+	}
+	if err != nil {
+		o.cache.Close()
+		o.db.Close()
+		return nil, err
+	}
+	return o, nil
+}
+
+// Close closes the connections.
+func (o *Observer) Close() {
+	o.reader.Close()
+	o.cache.Close()
+	o.db.Close()
+}
+
+// Read asks the servers side by side.
+func (o *Observer) Read(ctx context.Context) *Status {
+	s := &Status{Time: time.Now(), Group: Group{Name: o.cfg.Kafka.Group}, Partitions: []Partition{}, DeadLetters: []sink.ReasonCount{}}
+	var view kafkaView
+	var stored [][]sink.Stored
+	var asking sync.WaitGroup
+	ask := func(problem *string, question func(context.Context) error) {
+		asking.Go(func() {
+			ctx, cancel := context.WithTimeout(ctx, patience)
+			defer cancel()
+			if err := question(ctx); err != nil {
+				*problem = cmp.Or(*problem, err.Error())
+			}
+		})
+	}
+	ask(&s.Errors.Kafka, func(ctx context.Context) error { return o.readKafka(ctx, &view, &s.Group) })
+	ask(&s.Errors.Postgres, func(ctx context.Context) (err error) {
+		stored, err = o.readPostgres(ctx, s)
+		return err
+	})
+	ask(&s.Errors.Redis, func(ctx context.Context) error {
+		info, err := o.cache.Info(ctx)
+		if err == nil && o.cache != nil {
+			s.Redis = &info
+		}
+		return err
+	})
+	asking.Wait()
+
+	behind := o.combine(s, view, stored)
+	ask(&s.Errors.Kafka, func(ctx context.Context) error { return o.ageLags(ctx, s, behind) })
+	asking.Wait()
+	return s
+}
+
+// readPostgres returns the checkpoints of each route.
+func (o *Observer) readPostgres(ctx context.Context, s *Status) (stored [][]sink.Stored, err error) {
+	if err := o.db.Ping(ctx); err != nil {
+		return nil, err
+	}
+	s.DeadLetters, err = o.db.DeadLetterReasons(ctx, sink.LetterFilter{Routes: o.cfg.Routes})
+	if s.DeadLetters == nil {
+		s.DeadLetters = []sink.ReasonCount{}
+	}
+	for _, route := range o.cfg.Routes {
+		checkpoints, failure := o.db.Progress(ctx, o.cfg.Kafka.Group, route.Table)
+		if failure != nil {
+			return nil, errors.Join(err, failure)
+		}
+		stored = append(stored, slices.DeleteFunc(checkpoints, func(c sink.Stored) bool { return !route.Matches(c.Topic) }))
+	}
+	return stored, err
+}
+
+// combine lists the partitions that either server knows, and returns the ranges that have yet to be loaded.
+func (o *Observer) combine(s *Status, view kafkaView, stored [][]sink.Stored) (behind []consumer.Range) {
+	partitions := map[place]*Partition{}
+	at := func(p place) *Partition {
+		if partitions[p] == nil {
+			partitions[p] = &Partition{Topic: p.topic, Partition: p.partition, Owner: view.owners[p]}
+		}
+		return partitions[p]
+	}
+	for _, checkpoints := range stored {
+		latest := map[place]int64{}
+		for _, c := range checkpoints {
+			p := place{c.Topic, c.Partition}
+			if log, known := view.logs[p]; !known || log.TopicID == c.TopicID {
+				latest[p] = c.Offset
+			}
+		}
+		for p, offset := range latest {
+			if partition := at(p); partition.Checkpoint == nil || offset < *partition.Checkpoint {
+				partition.Checkpoint = &offset
+			}
+		}
+	}
+	for p, log := range view.logs {
+		partition := at(p)
+		partition.End = new(log.To)
+		if commit, ok := view.commits.Lookup(p.topic, p.partition); ok && commit.Err == nil && commit.At >= 0 {
+			partition.Committed = &commit.At
+		}
+		if position := cmp.Or(partition.Checkpoint, partition.Committed); position != nil {
+			log.From = max(log.From, *position)
+		} else if o.cfg.Kafka.Start != (config.Start{}) {
+			continue // where the group will start is not settled
+		}
+		if partition.Lag = new(log.Len()); log.Len() > 0 {
+			behind = append(behind, log)
+		} else {
+			partition.LagSeconds = new(0.0)
+		}
+	}
+	for _, partition := range partitions {
+		s.Partitions = append(s.Partitions, *partition)
+	}
+	slices.SortFunc(s.Partitions, func(a, b Partition) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return behind
+}
