@@ -1,5 +1,6 @@
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+DIST      := dist
 PKG       ?= ./...
 ARGS      ?=
 
@@ -26,6 +27,7 @@ test: c-compiler ## Run the tests on real Postgres and Redis (PKG=./sink/... nar
 # The kafka build tag marks tests that install more than Postgres and Redis: Java, Helm, Prometheus.
 test-kafka: c-compiler ## Run the end-to-end tests on Apache Kafka, with both group protocols
 	ONCESINK_TEST_KAFKA=apache ONCESINK_TEST_PROTOCOL=classic $(TEST) -count=1 -tags kafka ./internal/e2e/... $(ARGS)
+	$(TEST) -count=1 -tags kafka -run GettingStarted ./internal/e2e $(ARGS)
 	ONCESINK_TEST_KAFKA=apache ONCESINK_TEST_PROTOCOL=consumer $(TEST) -count=1 ./internal/e2e/... $(ARGS)
 	ONCESINK_TEST_POSTGRES=newest $(TEST) -count=1 ./sink/... ./internal/connections/... $(ARGS)
 	$(TEST) -count=1 -p 1 -tags kafka ./internal/testservers/... ./internal/connections/... ./deploy/... $(ARGS)
@@ -47,15 +49,15 @@ $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 dist: ## Build static release archives and their checksums in dist/
-	rm -rf dist
+	rm -rf $(DIST)
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; name=oncesink_$(VERSION)_$${os}_$$arch; \
-		GOOS=$$os GOARCH=$$arch $(RELEASE) -o dist/$$name/oncesink ./cmd/oncesink; \
-		cp -R LICENSE README.md docs deploy/systemd/oncesink.service dist/$$name; \
-		tar -C dist -czf dist/$$name.tar.gz $$name; \
-		rm -r dist/$$name; \
+		GOOS=$$os GOARCH=$$arch $(RELEASE) -o $(DIST)/$$name/oncesink ./cmd/oncesink; \
+		cp -R LICENSE README.md docs deploy/systemd/oncesink.service $(DIST)/$$name; \
+		tar -C $(DIST) -czf $(DIST)/$$name.tar.gz $$name; \
+		rm -r $(DIST)/$$name; \
 	done
-	cd dist && $(SHA256) *.tar.gz > checksums.txt
+	cd $(DIST) && $(SHA256) *.tar.gz > checksums.txt
 
 clean: ## Remove what build and dist made
 	rm -rf bin dist

@@ -141,7 +141,7 @@ func (c *checker) checkRedis(ctx context.Context) {
 }
 
 func (c *checker) checkRegistry(ctx context.Context) {
-	on := c.on("schema registry")
+	on := c.on("schema_registry")
 	var err error
 	if c.registry, err = decode.NewRegistry(c.cfg.Registry); on.passes(err) && c.registry != nil && on.passes(c.registry.Ping(ctx)) {
 		on.ok("it answers, and accepts the credentials")

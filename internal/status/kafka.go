@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"oncesink/config"
 	"oncesink/consumer"
@@ -40,9 +41,8 @@ func (o *Observer) readKafka(ctx context.Context, view *kafkaView, group *Group)
 			view.logs[place{topic, r.Partition}] = r
 		}
 	}
-	admin := kadm.NewClient(o.reader.Client())
-	if err = view.describe(ctx, admin, group); err == nil {
-		view.commits, err = admin.FetchOffsets(ctx, group.Name)
+	if err = view.describe(ctx, o.reader.Client(), group); err == nil {
+		view.commits, err = kadm.NewClient(o.reader.Client()).FetchOffsets(ctx, group.Name)
 	}
 	if !errors.Is(err, kerr.GroupIDNotFound) {
 		problems = append(problems, kafka.Explain(err))
@@ -51,18 +51,25 @@ func (o *Observer) readKafka(ctx context.Context, view *kafkaView, group *Group)
 }
 
 // describe asks in both protocols: a group answers only to that of its members, whatever this configuration says.
-func (v *kafkaView) describe(ctx context.Context, admin *kadm.Client, group *Group) error {
-	described, err := admin.DescribeConsumerGroups(ctx, group.Name)
-	if g, ok := described[group.Name]; err == nil && ok && g.Err == nil {
+func (v *kafkaView) describe(ctx context.Context, client *kgo.Client, group *Group) error {
+	// kadm drops the topic ids, by which this protocol assigns.
+	req := kmsg.NewPtrConsumerGroupDescribeRequest()
+	req.Groups = []string{group.Name}
+	if answer, err := req.RequestWith(ctx, client); err == nil && len(answer.Groups) == 1 && answer.Groups[0].ErrorCode == 0 {
+		g := answer.Groups[0]
 		group.State, group.Protocol, group.Members = g.State, config.ProtocolConsumer, len(g.Members)
+		names := map[[16]byte]string{}
+		for _, log := range v.logs {
+			names[log.TopicID] = log.Topic
+		}
 		for _, m := range g.Members {
-			m.Assignment.Each(func(topic string, partition int32) {
-				v.owners[place{topic, partition}] = &Member{m.MemberID, m.InstanceID, m.ClientHost}
-			})
+			for _, topic := range m.Assignment.TopicPartitions {
+				v.assign(&Member{m.MemberID, m.InstanceID, m.ClientHost}, names[topic.TopicID], topic.Partitions)
+			}
 		}
 		return nil
 	}
-	classic, err := admin.DescribeGroups(ctx, group.Name)
+	classic, err := kadm.NewClient(client).DescribeGroups(ctx, group.Name)
 	g := classic[group.Name]
 	if err == nil {
 		err = g.Err
@@ -78,13 +85,17 @@ func (v *kafkaView) describe(ctx context.Context, admin *kadm.Client, group *Gro
 	for _, m := range g.Members {
 		if assigned, ok := m.Assigned.AsConsumer(); ok {
 			for _, topic := range assigned.Topics {
-				for _, partition := range topic.Partitions {
-					v.owners[place{topic.Topic, partition}] = &Member{m.MemberID, m.InstanceID, m.ClientHost}
-				}
+				v.assign(&Member{m.MemberID, m.InstanceID, m.ClientHost}, topic.Topic, topic.Partitions)
 			}
 		}
 	}
 	return nil
+}
+
+func (v *kafkaView) assign(owner *Member, topic string, partitions []int32) {
+	for _, partition := range partitions {
+		v.owners[place{topic, partition}] = owner
+	}
 }
 
 // waitingRecord is the first record at or after an offset.

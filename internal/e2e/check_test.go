@@ -1,0 +1,106 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"oncesink/internal/check"
+	"oncesink/internal/e2e/harness"
+	"oncesink/internal/testservers"
+)
+
+func checkReport(t *testing.T, result harness.Result) (report check.Report) {
+	t.Helper()
+	if err := json.Unmarshal([]byte(result.Stdout), &report); err != nil {
+		t.Fatal(err)
+	}
+	return report
+}
+
+func TestCheckForetellsTheLoadAndWritesNothing(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{SQL: `create table t(n serial, id text primary key, code varchar(2) not null default 'x', price numeric(4,1) check (price > 0))`})
+	env.Produce(`{"id":"a","price":1.26,"extra":1}`, `{"id":"a","price":1.3}`, `{"id":"a","price":2}`, `{"id":"b","code":"long"}`,
+		`{"id":"c","price":-1}`, `{"id":"d","code":null}`, `{"id":"e","price":"x"}`, `{"id":"b","code":"ok"}`)
+	env.Run("check", "--show", "5").WantStatus(0).WantStdout("the fast write applies", "id=a differs in price", "dropped: extra",
+		"(default)", "1.3", "column code: value too long", "t_price_check", "NOT NULL", "no memory limit")
+	sample := checkReport(t, env.Run("check", "--json").WantStatus(0)).Samples[0]
+	env.WantRows("select to_regnamespace('oncesink'), is_called, (select count(*) from t) from t_n_seq", "NULL|f|0")
+	if groups, err := env.Admin.ListGroups(t.Context()); err != nil || groups[env.Group].Group != "" {
+		t.Errorf("the group exists: %v", err)
+	}
+	if sample.Different != 1 || sample.Duplicates != 2 {
+		t.Errorf("sample: %+v", sample)
+	}
+	env.Load()
+	env.WantRows("select count(*), (select count(*) from oncesink.dead_letters) from t", fmt.Sprint(sample.Rows, "|", sample.DeadLetters))
+}
+
+func TestCheckGivesFixesThatWork(t *testing.T) {
+	t.Parallel()
+	role := testservers.Name(t)
+	env := harness.New(t, harness.Options{Route: []string{"key: [id]"}, SQL: fmt.Sprintf(`create role %q login password 'secret';
+		create table t(n serial, id text);
+		create table p(id text, day int) partition by list (day); create table p1 partition of p for values in (1)`, role)})
+	env.AddRoute(env.Topic, "p", "key: [id]", "unique_by: ledger")
+	address, err := url.Parse(env.DatabaseURL)
+	if err != nil {
+		t.Fatal(err)
+	}
+	address.User = url.UserPassword(role, "secret")
+	env.Set("postgres.url", address.String())
+	env.Produce(`{"id":"a","day":1}`, `{"id":"b","day":2}`)
+	for _, f := range checkReport(t, env.Run("check", "--json").WantStatus(1)).Findings {
+		if strings.HasPrefix(f.Fix, "GRANT") || strings.HasPrefix(f.Fix, "CREATE") {
+			env.Exec(f.Fix)
+		}
+	}
+	env.Run("check").WantStatus(1).WantStderr("1 failure", "the oncesink schema does not exist")
+	env.Exec(env.Run("check", "--schema-sql").WantStatus(0).Stdout)
+	env.Run("check").WantStatus(0).WantStdout("no partition of the table takes the row")
+	env.Load()
+	env.WantRows("select (select count(*) from t), count(*) from p", "2|1")
+	env.Run("check").WantStatus(0)
+	harness.Start(t, harness.Command{Args: []string{"check", "--schema-sql"}}).Wait().WantStatus(0).WantStdout("create schema oncesink", `TO "oncesink";`)
+}
+
+func TestCheckShowsEveryProblemAtOnce(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{Route: []string{"dead_letter_topic: no-such-letters"}})
+	down := testservers.NewProxy(t, env.Kafka.Brokers[0])
+	down.Refuse()
+	env.Set("redis.url", "redis://"+down.Addr)
+	env.Set("schema_registry.url", "http://"+down.Addr)
+	failures := map[string]int{}
+	for _, f := range checkReport(t, env.Run("check", "--json").WantStatus(1)).Findings {
+		if f.Level == check.Failure {
+			failures[f.Subject]++
+		}
+	}
+	if got := fmt.Sprint(failures); got != "map[redis:1 route t:2 schema_registry:1]" {
+		t.Errorf("failures: %s", got)
+	}
+}
+
+func TestCheckNamesMissingKafkaRights(t *testing.T) {
+	t.Parallel()
+	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.EnableSASL(), kfake.EnableACLs(), kfake.SeedTopics(1, "in", "out"),
+		kfake.User("PLAIN", "sink", "secret",
+			kfake.ACL{Resource: kmsg.ACLResourceTypeTopic, Name: "in", Pattern: kadm.ACLPatternLiteral, Operation: kadm.OpDescribe, Allow: true},
+			kfake.ACL{Resource: kmsg.ACLResourceTypeTopic, Name: "out", Pattern: kadm.ACLPatternLiteral, Operation: kadm.OpRead, Allow: true}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer cluster.Close()
+	env := harness.New(t, harness.Options{SQL: "create table t(id text primary key)", Route: []string{"outcomes: {topic: out}"}})
+	env.Set("kafka.brokers", cluster.ListenAddrs())
+	env.Set("kafka.sasl", map[string]string{"mechanism": "plain", "username": "sink", "password": "secret"})
+	env.Run("check", "--set", "routes.topic=in").WantStatus(1).WantStdout("Read --group "+env.Group, "Read --topic in", "Write --topic out")
+}
