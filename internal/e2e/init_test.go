@@ -45,6 +45,7 @@ func TestInitProposesWhatLoadsTheSample(t *testing.T) {
 			`{"id":1,"_id":2,"order":3,"x\"); drop table t;--":4,"${HOME}":5,"":6,"xmin":7,"a.b":8,"a":{"b":9},"名前":10,"\u001b[2J":11}`,
 		}, "id bigint, id_2 bigint, order bigint, x_drop_table_t bigint, home bigint, field bigint, xmin_2 bigint, a_b bigint, a_b_2 bigint, 名前 bigint, 2_j bigint", "id", 1},
 		"differing repeats": {[]string{`{"id":1,"version":1}`, `{"id":1,"version":2}`, `{"id":1,"version":2}`, `{"id":2,"version":1}`}, "id bigint, version bigint", "id, version", 3},
+		"spellings":         {[]string{`{"id":1}`, `{"_id":5,"id":2}`}, "id bigint, id_2 bigint", "id", 2},
 		"text":              {[]string{"GET /", "GET /"}, "value text, kafka_partition bigint, kafka_offset bigint", "kafka_partition, kafka_offset", 2},
 		"debezium":          {[]string{change("c", 1), change("u", 1), change("r", 2)}, "id bigint", "id", 2},
 	} {

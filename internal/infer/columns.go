@@ -80,7 +80,6 @@ func (s *study) designColumn(name string, f *field) Column {
 	}
 	chosen, entry := types[0], config.Column{}
 	for _, t := range types {
-		// Bytes are tried as their base64, and a typed value as its text, which its own type always takes.
 		if settings, fits := s.settingsFor(f, t.Type); fits {
 			chosen, entry = t, settings
 			break

@@ -57,13 +57,14 @@ func newRoot(root mapping.Root, records int) *field {
 
 // child returns the field of a name, or nil once there are too many. At the top,
 // spellings such as orderId and order_id are one field unless a record has both.
-func (f *field) child(name string, record int) *field {
+func (f *field) child(name string, record int, siblings []decode.Value) *field {
 	folded := mapping.FoldName(name)
 	alike := f.byFold[folded]
 	if i := slices.IndexFunc(alike, func(c *field) bool { return c.name == name }); i >= 0 {
 		return alike[i]
 	}
-	if len(alike) == 1 && f.parent == nil && record > 0 && alike[0].lastSeen != record && folded != "" && snakeCase(name) != "" {
+	if len(alike) == 1 && f.parent == nil && record > 0 && alike[0].lastSeen != record && snakeCase(name) != "" &&
+		!slices.ContainsFunc(siblings, func(v decode.Value) bool { return string(v.Name) == alike[0].name }) {
 		return alike[0]
 	}
 	if len(f.fields) == maxFields || !utf8.ValidString(name) {
@@ -111,7 +112,7 @@ func (f *field) descend(r *decode.Reader, v *decode.Value, record int, visit fun
 		if member := &members[i]; v.Kind == decode.Array {
 			f.items |= kindsOf(member.Kind) &^ kindsOf(decode.Null)
 		} else if len(f.source.Path) < maxDepth {
-			if c := f.child(string(member.Name), record); c != nil {
+			if c := f.child(string(member.Name), record, members); c != nil {
 				visit(c, member)
 			}
 		}

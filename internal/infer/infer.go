@@ -162,7 +162,7 @@ func (s *study) rehearse(ctx context.Context) error {
 		s.note("These fields fill no column: %s.", ui.Shorten(strings.Join(unmapped, ", "), 300))
 	}
 	if first != "" {
-		s.note("%s of the sample would become dead letters, such as %s.", ui.Plural(s.Proposal.Rejected, "record"), first)
+		s.note("The sample would still give %s. The first is %s.", ui.Plural(s.Proposal.Rejected, "dead letter"), first)
 	}
 	return nil
 }
