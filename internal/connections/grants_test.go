@@ -50,6 +50,7 @@ func leastPrivileged(t *testing.T, schema string, route []string, granted ...int
 // loadsOrders takes new rows, duplicates and bad records through both kinds of write.
 func loadsOrders(env *harness.Env) {
 	env.Produce(ids(1, 200)...)
+	env.Run("check").WantStatus(0)
 	env.Load()
 	env.Produce(slices.Concat(ids(101, 300), []string{`{"id":301,"total":-1}`, `{"id":`})...)
 	env.Load()
@@ -57,6 +58,7 @@ func loadsOrders(env *harness.Env) {
 	env.Load("--set", "postgres.write=on_conflict")
 	env.WantRows("select count(*), (select count(*) from oncesink.dead_letters) from orders", "300|2")
 	env.Run("verify").WantStatus(0)
+	env.Run("status").WantStatus(0)
 	env.Run("dead-letters", "list").WantStatus(0)
 }
 
