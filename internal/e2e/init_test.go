@@ -127,3 +127,19 @@ func TestInitChangesNothingUnlessAsked(t *testing.T) {
 	}
 	env.WantRows("select to_regclass('t')", "NULL")
 }
+
+func TestInitKeepsTheWholeValueOfAVeryWideRecord(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{})
+	records := make([]string, 50)
+	for id := range records {
+		var fields strings.Builder
+		for i := range 400 {
+			fmt.Fprintf(&fields, `"f%d":"%040d",`, i, id+i)
+		}
+		records[id] = fmt.Sprintf(`{%s"id":%d}`, &fields, id)
+	}
+	env.Produce(records...)
+	initAndLoad(t, env).WantStdout("too many fields", "Key: id\n")
+	env.WantRows("select count(*), count(value->'f399') from t", "50|50")
+}

@@ -21,6 +21,9 @@ const (
 	retryShare = 0.25
 )
 
+// idWords end the name of an id.
+var idWords = []string{"id", "uuid", "guid", "ulid", "uid", "key"}
+
 // Candidate is how a list of columns fares as the key of the sample.
 type Candidate struct {
 	Columns  []string `json:"columns"`
@@ -114,7 +117,7 @@ func (s *study) isKafkaKey(p part) bool {
 // rank judges a column by its name. That its values differ is not enough: so may a sample's prices.
 func (s *study) rank(p part) (int, string) {
 	last := lastWord(p.Name)
-	isID := slices.Contains([]string{"id", "uuid", "guid", "ulid", "uid", "key"}, last)
+	isID := slices.Contains(idWords, last)
 	subject := lastWord(strings.TrimSuffix(p.Name, last))
 	switch {
 	case isID && slices.Contains([]string{"event", "message", "msg", "idempotency", "dedup", "dedupe", "record"}, subject):

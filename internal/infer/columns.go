@@ -28,7 +28,14 @@ func (s *study) designColumns() {
 		fields = []*field{s.root}
 	case len(fields) > maxColumns || s.root.open:
 		s.note("The records have too many fields for a column each: the commonest have one, and one column keeps the whole value.")
-		slices.SortStableFunc(fields, func(a, b *field) int { return cmp.Compare(len(b.values), len(a.values)) })
+		// Among equals, ids come first: the key must have a column.
+		worth := func(f *field) int {
+			if slices.Contains(idWords, lastWord(f.name)) {
+				return 2*len(f.values) + 1
+			}
+			return 2 * len(f.values)
+		}
+		slices.SortStableFunc(fields, func(a, b *field) int { return cmp.Compare(worth(b), worth(a)) })
 		fields = append(fields[:min(len(fields), maxColumns-1)], s.root)
 	}
 
