@@ -15,8 +15,8 @@ func (c *Config) setDefaults() {
 			DialTimeout:    10 * time.Second,
 		},
 		Redis:    Redis{Mode: RedisStandalone, Prefix: "oncesink", TTL: time.Hour, Timeout: 500 * time.Millisecond},
-		Postgres: Postgres{Write: WriteAuto, Writers: 4, Timeout: time.Minute},
-		Batch:    Batch{MaxRecords: 10_000, MaxBytes: 4 << 20, Linger: 10 * time.Millisecond},
+		Postgres: Postgres{Write: WriteAuto, Writers: 2, Timeout: time.Minute},
+		Batch:    Batch{MaxRecords: 30_000, MaxBytes: 8 << 20, Linger: 10 * time.Millisecond},
 		Limits:   Limits{RecordBytes: 16 << 20, DecompressedBytes: 64 << 20},
 		Log:      Log{Level: "info", Format: "auto", Interval: 10 * time.Second},
 	}

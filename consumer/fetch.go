@@ -19,7 +19,7 @@ import (
 
 const (
 	// fetchBytes is the memory that one round of fetches should take once it is decompressed.
-	fetchBytes    = 6 << 20
+	fetchBytes    = 3 << 20
 	minFetchBytes = 1 << 10 // a broker always sends at least one batch
 	firstStep     = 128 << 10
 	fetchWait     = 500 * time.Millisecond

@@ -13,7 +13,7 @@ import (
 )
 
 // queueBytes bounds the records that are fetched and in no batch yet.
-const queueBytes = 16 << 20
+const queueBytes = 12 << 20
 
 // queue holds fetched records by partition, and cuts them into batches that can
 // be written side by side.

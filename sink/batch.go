@@ -32,6 +32,7 @@ type Batch struct {
 
 	// distinct holds the first row of each key, in key order.
 	distinct []sortedRow
+	spare    []sortedRow
 }
 
 type sortedRow struct {
@@ -54,15 +55,45 @@ func (b *Batch) Sort(keyColumns int) {
 		copy(head[:], first.Value()[shared:])
 		rows = append(rows, sortedRow{binary.BigEndian.Uint64(head[:]), int32(i), int32(len(entry.Row.Prefix(keyColumns)))})
 	}
-	slices.SortFunc(rows, func(x, y sortedRow) int {
-		if x.head != y.head {
-			return cmp.Compare(x.head, y.head)
+	rows, b.spare = sortByHead(rows, b.spare)
+	for rest := rows; len(rest) > 0; {
+		tied := 1
+		for tied < len(rest) && rest[tied].head == rest[0].head {
+			tied++
 		}
-		return cmp.Or(compareKeys(b.key(x), b.key(y)), cmp.Compare(x.entry, y.entry))
-	})
+		if tied > 1 {
+			slices.SortFunc(rest[:tied], func(x, y sortedRow) int {
+				return cmp.Or(compareKeys(b.key(x), b.key(y)), cmp.Compare(x.entry, y.entry))
+			})
+		}
+		rest = rest[tied:]
+	}
 	b.distinct = slices.CompactFunc(rows, func(x, y sortedRow) bool {
 		return x.head == y.head && bytes.Equal(b.key(x), b.key(y))
 	})
+}
+
+// sortByHead is a radix sort, several times faster on a full batch than one by
+// comparison. It returns the sorted rows, and the other buffer for reuse.
+func sortByHead(rows, spare []sortedRow) (sorted, other []sortedRow) {
+	spare = slices.Grow(spare[:0], len(rows))[:len(rows)]
+	for shift := 0; shift < 64; shift += 8 {
+		var next [256]int
+		for _, r := range rows {
+			next[byte(r.head>>shift)]++
+		}
+		start := 0
+		for digit, count := range next {
+			next[digit], start = start, start+count
+		}
+		for _, r := range rows {
+			digit := byte(r.head >> shift)
+			spare[next[digit]] = r
+			next[digit]++
+		}
+		rows, spare = spare, rows
+	}
+	return rows, spare
 }
 
 // sharedPrefix counts the bytes that all keys start with, such as those of "order-".
@@ -106,7 +137,13 @@ func (b *Batch) First(i int) Entry { return b.Entries[b.distinct[i].entry] }
 
 // rows returns the first row of each distinct key that pick accepts, in key order.
 func (b *Batch) rows(pick func(key int) bool) []mapping.Row {
-	rows := make([]mapping.Row, 0, len(b.distinct))
+	n := 0
+	for i := range b.distinct {
+		if pick(i) {
+			n++
+		}
+	}
+	rows := make([]mapping.Row, 0, n)
 	for i := range b.distinct {
 		if pick(i) {
 			rows = append(rows, b.First(i).Row)
