@@ -152,9 +152,9 @@ func (l *load) decode(ctx context.Context) error {
 	return nil
 }
 
-// mark asks Redis which keys it has seen. The plain write has no use for the answer.
+// mark asks Redis which keys it has seen.
 func (l *load) mark(ctx context.Context) {
-	if l.route.cache == nil || !l.table.Copies() || l.Keys() == 0 {
+	if l.route.cache == nil || !l.table.WantsMarks() || l.Keys() == 0 {
 		return
 	}
 	defer l.route.stats.timed("mark", time.Now())

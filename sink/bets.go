@@ -11,6 +11,8 @@ type bets struct {
 	mu sync.Mutex
 	// proof is how many right batches in a row earn trust, and owed how many are still to come.
 	proof, owed int
+	// rereading is set while trust is owed and batches insert nothing.
+	rereading bool
 }
 
 func (b *bets) trusted() bool {
@@ -34,15 +36,26 @@ func (b *bets) lost() {
 	b.owed = b.proof
 }
 
-// observe takes note of whether a plain write inserted as many rows as Redis called new.
-func (b *bets) observe(right bool) {
+// observe takes note of what a plain write inserted, and of whether Redis called as many keys new.
+func (b *bets) observe(inserted int, marks *Marks) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	right := marks != nil && inserted == CountNew(marks.Seen)
+	b.rereading = b.owed > 0 && inserted == 0 && !right
 	switch {
-	case b.owed == 0:
+	case b.owed == 0 || marks == nil:
 	case right:
 		b.owed--
 	default:
 		b.owed = b.proof
 	}
+}
+
+// WantsMarks reports whether the next batch is worth marking. It is not where
+// the table takes no COPY, or while stored rows are being read again behind a
+// cold Redis: those marks would be wrong, and the first new row ends the pause.
+func (t *Table) WantsMarks() bool {
+	t.bets.mu.Lock()
+	defer t.bets.mu.Unlock()
+	return t.Copies() && !t.bets.rereading
 }

@@ -64,8 +64,17 @@ func (t *Table) lookup(ctx context.Context, conn *pgx.Conn, entries []Entry, opt
 		}
 	}
 	found := make([]Found, len(entries))
-	return found, c.bisect(ctx, rowsOf(entries), found)
+	for at := 0; at < len(entries); at += lookupChunk {
+		end := min(at+lookupChunk, len(entries))
+		if err := c.bisect(ctx, rowsOf(entries[at:end]), found[at:end]); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
 }
+
+// lookupChunk bounds the rows of one statement, each of which is in memory three times over.
+const lookupChunk = 4096
 
 type comparison struct {
 	table *Table

@@ -52,7 +52,7 @@ type Parcel struct {
 
 // parcelBytes is where a parcel is closed. An answer repeats a stored row, so a
 // batch of small records may have answers of any size; only its first parcel stays in memory.
-const parcelBytes = 8 << 20
+const parcelBytes = 1 << 20
 
 // packer puts a batch's messages of one kind into the outbox.
 type packer struct {

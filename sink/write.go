@@ -86,8 +86,8 @@ func (t *Table) Write(ctx context.Context, b *Batch, marks *Marks) (result Resul
 			marks.Wait(ctx)
 		}
 		result, err = t.commit(ctx, b, marks, t.plain(b), inKeyOrder)
-		if err == nil && marks != nil && !lostBet {
-			t.bets.observe(result.Inserted == CountNew(marks.Seen))
+		if err == nil && !lostBet {
+			t.bets.observe(result.Inserted, marks)
 		}
 	}
 	if suspect || t.blamesRow(err) {

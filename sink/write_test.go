@@ -108,6 +108,22 @@ func TestALostBetKeepsCopyAwayUntilRedisIsRightAgain(t *testing.T) {
 	}
 }
 
+func TestReadingStoredRowsBehindAColdRedisPausesMarksUntilARowIsNew(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, `create table t(id int primary key); insert into t select generate_series(0, 2)`)
+	table := f.table("table: t")
+	for id, want := range []bool{true, false, false, true} {
+		b := f.batch(table, id, fmt.Sprintf(`{"id":%d}`, id))
+		var m *sink.Marks
+		if table.WantsMarks() {
+			m = marks(b, nothingSeen)
+		}
+		if f.write(table, b, m); table.WantsMarks() != want {
+			t.Errorf("after row %d, WantsMarks is %t", id, !want)
+		}
+	}
+}
+
 func TestARejectedRowsReasonNamesItsColumn(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, `create type mood as enum ('ok'); create domain code as text check (value <> 'bad');

@@ -70,7 +70,7 @@ var loads = slices.Concat(
 		load{name: "standard", about: "7 columns, a random text key, 220 bytes of JSON, 10% duplicates, 8 partitions",
 			targets: []target{atLeast(shareOfLimit, 0.75), memoryBound}},
 		load{name: "redis-off", about: "no Redis", noRedis: true, targets: []target{atLeast(shareOfLimit, 0.4)}},
-		load{name: "redis", about: "the standard load, then every mark expires", expire: true,
+		load{name: "redis", about: "the standard load, then the marks expire", expire: true,
 			targets: []target{relative(1.5, "redis-off"), atMost(redisCPU, 1.5), atMost(redisBytes, 70), atMost(redisSlowest, 10)}},
 	),
 	group("duplicates",

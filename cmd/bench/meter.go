@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
-
-	"oncesink/internal/testservers"
 )
 
 // meter measures the time and the servers' CPU from its start. CPU and memory
@@ -121,21 +119,15 @@ func (t *trial) watchRedis(ctx context.Context) (func(context.Context) (sample, 
 	}, errors.Join(err, client.Do(ctx, "latency", "reset").Err())
 }
 
-// expireMarks has every key expire at once, as when traffic has stopped.
+// expireMarks has the keys expire one after another, as their staggered TTLs do when traffic has stopped.
 func (t *trial) expireMarks(ctx context.Context) error {
 	client := t.redis.Client
 	keys, err := client.Keys(ctx, "*").Result()
-	expiry := client.Pipeline()
 	for _, key := range keys {
-		expiry.PExpire(ctx, key, 50*time.Millisecond)
-	}
-	if _, execErr := expiry.Exec(ctx); err != nil || execErr != nil {
-		return errors.Join(err, execErr)
-	}
-	return testservers.Poll(ctx, func(ctx context.Context) error {
-		if left, err := client.DBSize(ctx).Result(); err != nil || left > 0 {
-			return errors.Join(err, errors.New("marks have yet to expire"))
+		err = errors.Join(err, client.PExpire(ctx, key, time.Millisecond).Err())
+		for left := int64(1); err == nil && left > 0; {
+			left, err = client.Exists(ctx, key).Result()
 		}
-		return nil
-	})
+	}
+	return err
 }

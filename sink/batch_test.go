@@ -1,0 +1,40 @@
+package sink_test
+
+import (
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"oncesink/internal/mapping"
+	"oncesink/sink"
+)
+
+func TestSortGivesEachKeysFirstEntryInKeyOrder(t *testing.T) {
+	part := rapid.StringMatching(`(order-|order-00000000)?[\x00ab]{0,3}`)
+	rapid.Check(t, func(t *rapid.T) {
+		keys := rapid.SliceOf(rapid.SliceOfN(part, 2, 2)).Draw(t, "keys")
+		row := func(cells ...string) (r mapping.Row) {
+			for _, cell := range cells {
+				r = mapping.AppendCell(r, []byte(cell))
+			}
+			return r
+		}
+		var b sink.Batch
+		for i, key := range keys {
+			b.Entries = append(b.Entries, sink.Entry{Row: row(key[0], key[1], string(rune(i)))})
+		}
+		b.Sort(2)
+
+		want := slices.CompactFunc(slices.SortedFunc(slices.Values(keys), slices.Compare), slices.Equal)
+		if b.Keys() != len(want) {
+			t.Fatalf("%d keys, want %d", b.Keys(), len(want))
+		}
+		for i, key := range want {
+			first := slices.IndexFunc(keys, func(other []string) bool { return slices.Equal(other, key) })
+			if !slices.Equal(b.First(i).Row, b.Entries[first].Row) {
+				t.Fatalf("place %d has %q, want %q", i, b.First(i).Row, b.Entries[first].Row)
+			}
+		}
+	})
+}
