@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"oncesink/internal/testservers"
 )
 
 // process is a running sink.
@@ -25,14 +27,14 @@ type process struct {
 
 // startProcess runs a command, in a process group that ends with ctx.
 func (b *bench) startProcess(ctx context.Context, env []string, argv ...string) (*process, error) {
-	p := &process{cmd: exec.CommandContext(ctx, argv[0], argv[1:]...), logFile: filepath.Join(b.dir, b.newName("log")), exited: make(chan struct{})}
+	p := &process{cmd: testservers.Command(ctx, argv[0], argv[1:]...), logFile: filepath.Join(b.dir, b.newName("log")), exited: make(chan struct{})}
 	output, err := os.Create(p.logFile)
 	if err != nil {
 		return nil, err
 	}
 	defer output.Close()
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.Env = output, output, append(os.Environ(), env...)
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	p.cmd.Stdout, p.cmd.Stderr, p.cmd.Env = output, output, append(p.cmd.Env, env...)
+	p.cmd.SysProcAttr.Setpgid = true
 	p.cmd.Cancel = func() error { return syscall.Kill(-p.pid(), syscall.SIGKILL) }
 	if err := p.cmd.Start(); err != nil {
 		return nil, err

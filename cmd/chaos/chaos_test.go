@@ -49,7 +49,7 @@ func TestASeedDecidesTheRecords(t *testing.T) {
 }
 
 func TestTheSelfTestsFlawStillFitsTheCode(t *testing.T) {
-	if _, err := flawedOverlay(t.Context(), t.TempDir()); err != nil {
+	if _, err := flawedOverlay(t.TempDir()); err != nil {
 		t.Fatal(err)
 	}
 }

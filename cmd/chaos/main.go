@@ -79,7 +79,7 @@ func run(o options) (err error) {
 func (u *suite) playAll(ctx context.Context) error {
 	var buildFlags []string
 	if u.options.selfTest {
-		overlay, err := flawedOverlay(ctx, u.logs)
+		overlay, err := flawedOverlay(u.logs)
 		if err != nil {
 			return err
 		}

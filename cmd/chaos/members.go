@@ -15,6 +15,8 @@ import (
 	"time"
 
 	ps "github.com/shirou/gopsutil/v4/process"
+
+	"oncesink/internal/testservers"
 )
 
 const groupSize = 3
@@ -42,7 +44,8 @@ type member struct {
 
 // start fills a seat. A process that exits by itself is judged, and replaced.
 func (g *group) start(seat int) error {
-	m := &member{cmd: exec.Command(g.binary, "run", "-c", g.configFile), started: time.Now(), exited: make(chan struct{})}
+	cmd := testservers.Command(context.Background(), g.binary, "run", "-c", g.configFile)
+	m := &member{cmd: cmd, started: time.Now(), exited: make(chan struct{})}
 	stderr, err := m.cmd.StderrPipe()
 	if err != nil {
 		return err

@@ -1,13 +1,13 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"oncesink/internal/testservers"
 )
 
 // The self-test's build takes Redis's word that a key is stored.
@@ -18,12 +18,12 @@ const (
 )
 
 // flawedOverlay writes the flawed file into dir, and returns the flag that makes go build use it.
-func flawedOverlay(ctx context.Context, dir string) (string, error) {
-	goMod, err := exec.CommandContext(ctx, "go", "env", "GOMOD").Output()
+func flawedOverlay(dir string) (string, error) {
+	checkout, err := testservers.Checkout()
 	if err != nil {
 		return "", fmt.Errorf("find the checkout: %w", err)
 	}
-	original := filepath.Join(filepath.Dir(strings.TrimSpace(string(goMod))), flawedFile)
+	original := filepath.Join(checkout, flawedFile)
 	source, err := os.ReadFile(original)
 	if err != nil {
 		return "", err

@@ -75,7 +75,7 @@ func (s *stage) oncesink(ctx context.Context, args ...string) *exec.Cmd {
 	} {
 		args = append(args, "--set", setting+"="+value)
 	}
-	return exec.CommandContext(ctx, s.build.Path, args...)
+	return testservers.Command(ctx, s.build.Path, args...)
 }
 
 // killAfter runs oncesink until the table has so many rows, kills it, and counts them.

@@ -23,7 +23,6 @@ const KafkaVersion = "4.4.0"
 const (
 	ConsoleProducer = "org.apache.kafka.tools.ConsoleProducer"
 	ConsumerGroups  = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
-	LeaderElection  = "org.apache.kafka.tools.LeaderElectionCommand"
 )
 
 const kafkaClusterID = "b25jZXNpbmstdGVzdC1pZA"

@@ -2,10 +2,12 @@ package testservers
 
 import (
 	"context"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"syscall"
 )
 
@@ -32,7 +34,7 @@ func BuildBinary(ctx context.Context, flags ...string) (_ *Build, err error) {
 		args = append(args, "-race")
 	}
 	cmd := exec.CommandContext(ctx, "go", append(args, "./cmd/oncesink")...)
-	if cmd.Dir, err = checkout(); err != nil {
+	if cmd.Dir, err = Checkout(); err != nil {
 		return nil, err
 	}
 	return b, run(cmd)
@@ -41,8 +43,18 @@ func BuildBinary(ctx context.Context, flags ...string) (_ *Build, err error) {
 // Close removes the executable.
 func (b *Build) Close() error { return b.folder.close() }
 
-// checkout returns the root of the module.
-func checkout() (string, error) {
+// Command prepares a sink to run against throwaway servers. It inherits no
+// ONCESINK_ variable, since those outrank its file and may name real servers.
+// It is killed when ctx ends and, on Linux, when this process does.
+func Command(ctx context.Context, program string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ONCESINK_") })
+	cmd.SysProcAttr = endWithParent()
+	return cmd
+}
+
+// Checkout returns the root of the module.
+func Checkout() (string, error) {
 	goMod, err := output(exec.Command("go", "env", "GOMOD"))
 	return filepath.Dir(goMod), err
 }

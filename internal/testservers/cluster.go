@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// ClusterSlots is the number of hash slots in a Redis Cluster.
-const ClusterSlots = 16384
+// clusterSlots is the number of hash slots in a Redis Cluster.
+const clusterSlots = 16384
 
 const clusterNodes = 3
 
@@ -18,7 +18,7 @@ type RedisCluster struct {
 	Nodes []*Redis
 
 	ids      []string
-	owners   [ClusterSlots]int // slot to index in Nodes
+	owners   [clusterSlots]int // slot to index in Nodes
 	password string
 }
 
@@ -54,7 +54,7 @@ func (c *RedisCluster) addNode(ctx context.Context, options RedisOptions) error 
 	}
 	index := len(c.Nodes)
 	c.Nodes = append(c.Nodes, node)
-	first, end := index*ClusterSlots/clusterNodes, (index+1)*ClusterSlots/clusterNodes
+	first, end := index*clusterSlots/clusterNodes, (index+1)*clusterSlots/clusterNodes
 	for slot := first; slot < end; slot++ {
 		c.owners[slot] = index
 	}

@@ -2,8 +2,8 @@ package harness
 
 import (
 	"bytes"
+	"context"
 	"io"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -44,11 +44,9 @@ func Start(t testing.TB, c Command) *Process {
 	if c.Binary == "" {
 		c.Binary = testservers.Binary(t)
 	}
-	p := &Process{t: t, cmd: exec.Command(c.Binary, c.Args...), exited: make(chan struct{})}
-	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ONCESINK_") })
-	p.cmd.Env = slices.Concat(inherited, []string{"GORACE=atexit_sleep_ms=0"}, c.Environ)
+	p := &Process{t: t, cmd: testservers.Command(context.Background(), c.Binary, c.Args...), exited: make(chan struct{})}
+	p.cmd.Env = slices.Concat(p.cmd.Env, []string{"GORACE=atexit_sleep_ms=0"}, c.Environ)
 	p.cmd.Dir, p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = c.Dir, c.Stdin, &p.stdout, &p.stderr
-	p.cmd.SysProcAttr = endWithParent()
 	if err := p.cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
