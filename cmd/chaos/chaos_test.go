@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"oncesink/cmd/chaos/checker"
 )
 
 func TestTheShortRunDealsEveryFaultOnceToAScenarioThatCanHaveIt(t *testing.T) {
@@ -51,5 +53,21 @@ func TestASeedDecidesTheRecords(t *testing.T) {
 func TestTheSelfTestsFlawStillFitsTheCode(t *testing.T) {
 	if _, err := flawedOverlay(t.TempDir()); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestARunThatFallsShortFailsAndNamesTheFaultsThatNeverTookHold(t *testing.T) {
+	run := newTally()
+	run.end(faults[0], true, run.begin())
+	run.end(faults[1], false, run.begin())
+	run.checked("events", checker.Counts{Records: 10})
+	for asked, enough := range map[[2]int]bool{{1, 10}: true, {2, 10}: false, {1, 11}: false} {
+		if err := run.shortfall(options{faults: asked[0], records: asked[1]}); (err == nil) != enough {
+			t.Errorf("asked for %v: %v", asked, err)
+		}
+	}
+	var report strings.Builder
+	if run.print(&report, faults[:2]); !strings.Contains(report.String(), "never applied: "+faults[1].String()+"\n") {
+		t.Errorf("the report is:\n%s", &report)
 	}
 }

@@ -66,6 +66,8 @@ func run(o options) (err error) {
 		fmt.Println("The self-test passed: the checker caught the flawed build.")
 	case len(u.tally.violations) > 0:
 		err = errors.New("the guarantees were broken")
+	default:
+		err = u.tally.shortfall(o)
 	}
 	if err != nil {
 		return fmt.Errorf("%w; the logs are in %s", err, u.logs)

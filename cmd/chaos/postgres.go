@@ -148,6 +148,11 @@ func revokeGrant(ctx context.Context, s *stage, rng *rand.Rand) error {
 
 func dropTable(ctx context.Context, s *stage, rng *rand.Rand) error {
 	r := pick(rng, slices.DeleteFunc(slices.Clone(routes), func(r route) bool { return !r.droppable }))
+	if r.ledger { // no index vouches for its rows, and the last check will see only those of the refill
+		if err := s.checkDoubles(ctx, r); err != nil {
+			return err
+		}
+	}
 	s.db.era.Add(1)
 	defer s.db.era.Add(1)
 	return s.db.withoutTable(ctx, rng, "drop table if exists "+r.table, r.createSQL())

@@ -13,6 +13,9 @@ import (
 const (
 	sendEvery   = 100 * time.Millisecond
 	sendTimeout = 20 * time.Second
+	// arrears is the longest delay that is made up for, at most turnsPerSend turns at a time.
+	arrears      = 10 * time.Second
+	turnsPerSend = 10
 	// sampleEvery spaces the records whose rows are looked for as soon as they are committed.
 	sampleEvery = 10
 )
@@ -50,9 +53,8 @@ func (p *producer) run(ctx context.Context, stop <-chan struct{}) error {
 	for _, r := range routes {
 		sources = append(sources, &source{route: r, topic: p.scenario.topic(r), rng: p.random("keys " + r.table)})
 	}
-	perSend := p.options.rate / int(time.Second/sendEvery)
-	// Up to two seconds of delay are made up for.
-	for due := time.Now(); ; due = latest(due.Add(sendEvery), time.Now().Add(-2*time.Second)) {
+	perTurn := p.options.rate / int(time.Second/sendEvery)
+	for due := time.Now(); ; {
 		select {
 		case <-stop:
 			return nil
@@ -60,9 +62,14 @@ func (p *producer) run(ctx context.Context, stop <-chan struct{}) error {
 			return nil
 		case <-time.After(time.Until(due)):
 		}
+		// One send takes several turns that are overdue, so that slow answers do not cap the rate.
 		var requests []request
-		for _, s := range sources {
-			requests = append(requests, s.next(max(perSend*s.percent/100, 8))...)
+		due = latest(due, time.Now().Add(-arrears))
+		for turn := 0; turn < turnsPerSend && !due.After(time.Now()); turn++ {
+			for _, s := range sources {
+				requests = append(requests, s.next(max(perTurn*s.percent/100, 8))...)
+			}
+			due = due.Add(sendEvery)
 		}
 		if err := p.deliver(ctx, requests); err != nil {
 			return err

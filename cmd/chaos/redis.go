@@ -72,7 +72,11 @@ func freezeRedis(ctx context.Context, node *testservers.Redis, rng *rand.Rand) e
 	return freeze(ctx, node.Process, 500*time.Millisecond+moment(rng))
 }
 
+// flushRedis counts only if there are keys to lose.
 func flushRedis(ctx context.Context, node *testservers.Redis, _ *rand.Rand) error {
+	if node.Client.DBSize(ctx).Val() == 0 {
+		return errMissed
+	}
 	return missed(node.Client.FlushAll(ctx).Err())
 }
 

@@ -20,8 +20,11 @@ import (
 	"oncesink/cmd/chaos/checker"
 )
 
-// patience is how long anything may take before it counts as stuck for good.
-const patience = 3 * time.Minute
+const (
+	// patience is how long anything may take before it counts as stuck for good.
+	patience      = 3 * time.Minute
+	progressEvery = 30 * time.Second
+)
 
 var errStalled = errors.New("stalled")
 
@@ -98,6 +101,11 @@ func (s *stage) load(ctx context.Context, alone []fault) error {
 			s.tally.memory(s.group.memory())
 		}
 	})
+	watching.Go(func() {
+		for pause(ctx, progressEvery); ctx.Err() == nil; pause(ctx, progressEvery) {
+			s.logf("%d faults and %d records so far", s.applied.Load(), s.producer.sent.Load())
+		}
+	})
 
 	work, workCtx := errgroup.WithContext(ctx)
 	calm := make(chan struct{})
@@ -168,9 +176,14 @@ func (s *stage) applyMixed(ctx context.Context) error {
 		among := slices.DeleteFunc(s.options.faultsFor(s.scenario), func(f fault) bool { return f.target != target || f.weight == 0 })
 		order, details := s.random("order "+target), s.random("details "+target)
 		lanes.Go(func() error {
-			for len(among) > 0 && !enough() {
-				if _, err := s.apply(lanesCtx, draw(order, among), details); err != nil {
+			// A target whose faults keep missing is given up; the run then fails if it falls short.
+			for lastHit := time.Now(); len(among) > 0 && !enough() && time.Since(lastHit) < patience; {
+				applied, err := s.apply(lanesCtx, draw(order, among), details)
+				if err != nil {
 					return err
+				}
+				if applied {
+					lastHit = time.Now()
 				}
 				pause(lanesCtx, between(order, 0, gaps[target]))
 			}
@@ -219,7 +232,7 @@ func (s *stage) check(ctx context.Context) error {
 	for _, r := range routes {
 		counts, err := checker.Check(ctx, conn, checker.Subject{
 			Brokers: s.kafka.Brokers, Topic: s.scenario.topic(r), Table: r.table, Outcomes: s.scenario.outcomes(r), Rewound: s.db.rewound,
-		}, func(rule checker.Rule, detail string) { s.violation(rule, r.table+": "+detail) })
+		}, s.reportOn(r))
 		if err != nil {
 			return err
 		}
@@ -228,6 +241,19 @@ func (s *stage) check(ctx context.Context) error {
 	s.tally.aborted += int(s.producer.aborted.Load())
 	s.logf("checked")
 	return nil
+}
+
+func (s *stage) checkDoubles(ctx context.Context, r route) error {
+	conn, err := pgx.Connect(ctx, s.db.primary.Load().URL)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	return checker.CheckDoubles(ctx, conn, r.table, s.reportOn(r))
+}
+
+func (s *stage) reportOn(r route) checker.Report {
+	return func(rule checker.Rule, detail string) { s.violation(rule, r.table+": "+detail) }
 }
 
 // await polls cond, and reports a stall if patience runs out.

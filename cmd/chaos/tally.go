@@ -101,6 +101,21 @@ func sum[K comparable](counts map[K]int) (total int) {
 	return total
 }
 
+func (t *tally) records() (n int) {
+	for _, counts := range t.counts {
+		n += counts.Records
+	}
+	return n
+}
+
+// shortfall fails a run that has ended with less than it was asked for.
+func (t *tally) shortfall(o options) error {
+	if faults, records := sum(t.applied), t.records(); faults < o.faults || records < o.records {
+		return fmt.Errorf("only %d of %d faults were applied, and %d of %d records checked", faults, o.faults, records, o.records)
+	}
+	return nil
+}
+
 // print writes the report of a run that has ended.
 func (t *tally) print(out io.Writer, chosen []fault) {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
@@ -121,11 +136,9 @@ func (t *tally) print(out io.Writer, chosen []fault) {
 	}
 	fmt.Fprintf(w, "%s\t\t%s\n", afterMixed, recovery(afterMixed))
 
-	records := 0
 	fmt.Fprintln(w, "\nRoute\tRecords\tRows\tDead letters\tOutcomes")
 	for _, r := range routes {
 		n := t.counts[r.table]
-		records += n.Records
 		fmt.Fprintf(w, "%s\t%d\t%d\t%d\t%d\n", r.table, n.Records, n.Rows, n.Letters, n.Answers)
 	}
 
@@ -134,7 +147,10 @@ func (t *tally) print(out io.Writer, chosen []fault) {
 		fmt.Fprintf(w, "  before and through a %s outage: %s MiB\n", o.length, strings.Trim(fmt.Sprint(o.memory), "[]"))
 	}
 	fmt.Fprintf(w, "\n%d faults, of which %d began during another\n", sum(t.applied), t.overlapped)
-	fmt.Fprintf(w, "%d records checked, %d of them also at their commit; %d more were aborted\n", records, t.samples, t.aborted)
+	if never := slices.DeleteFunc(slices.Clone(chosen), func(f fault) bool { return t.applied[f.String()] > 0 }); len(never) > 0 {
+		fmt.Fprintf(w, "  never applied: %s\n", names(never))
+	}
+	fmt.Fprintf(w, "%d records checked, %d of them also at their commit; %d more were aborted\n", t.records(), t.samples, t.aborted)
 	fmt.Fprintf(w, "%d violations\n", sum(t.violations))
 	for _, rule := range slices.Sorted(maps.Keys(t.violations)) {
 		fmt.Fprintf(w, "  %s\t%d\n", rule, t.violations[rule])

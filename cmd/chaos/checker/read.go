@@ -80,6 +80,18 @@ func Check(ctx context.Context, db *pgx.Conn, subject Subject, report Report) (n
 	return n, nil
 }
 
+// CheckDoubles reports the keys that have several rows. It needs no topic, so it
+// can judge a table that is being loaded, before a fault destroys the evidence.
+func CheckDoubles(ctx context.Context, db *pgx.Conn, table string, report Report) error {
+	var key, n int64
+	rows, _ := db.Query(ctx, "select id, count(*) from "+pgx.Identifier{table}.Sanitize()+" group by id having count(*) > 1")
+	_, err := pgx.ForEachRow(rows, []any{&key, &n}, func() error {
+		report(Doubled, fmt.Sprintf("key %d has %d rows", key, n))
+		return nil
+	})
+	return err
+}
+
 // values is a record's content. Keys are positive.
 type values struct {
 	ID     int64     `json:"id"`
