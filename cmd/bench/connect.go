@@ -47,7 +47,7 @@ func (b *bench) connectPeer(ctx context.Context, given tuning, scale float64) (c
 	}
 	best, how := given, "as given"
 	if given == nil {
-		best, how = firstGuess, "the best that a sweep found"
+		best, how = firstGuess, "the best that a sweep found, one setting at a time"
 	}
 	speed, err := warmUp(func() (float64, error) { return try(best) })
 	if err != nil {
@@ -64,7 +64,8 @@ func (b *bench) connectPeer(ctx context.Context, given tuning, scale float64) (c
 		})
 	}
 	b.conditions = append(b.conditions, fmt.Sprintf("%s is Kafka Connect %s with Debezium's JDBC sink %s, warmed up, with %s (%s). "+
-		"It can only upsert, and needs a schema for its records: %s. oncesink reads the same topic.",
+		"It can only upsert, and needs a schema for its records: %s. oncesink reads the same topic. "+
+		"Avro and Protobuf, for which Connect needs a third party's converter, were not tried.",
 		connectName, testservers.KafkaVersion, debeziumVersion, best, how, connectFormats[best["schema"]].about))
 	return w.contender(best), ctx.Err()
 }

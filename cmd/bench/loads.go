@@ -108,7 +108,7 @@ var loads = slices.Concat(
 	),
 	group("network",
 		load{name: "round-trip-2ms", about: "2 ms of round trip to each server", proxied: true, roundTrip: 2 * time.Millisecond,
-			targets: []target{relative(0.8, "round-trip-0ms")}},
+			targets: []target{relative(0.8, "standard"), relative(0.8, "round-trip-0ms")}},
 		load{name: "round-trip-0ms", about: "the standard load through the same proxies, which cost CPU", proxied: true},
 		load{name: "trickle", about: "1,000 records a second, then none", scale: 0.005, trickle: 1000,
 			targets: []target{atMost(latencyP99, 50), atMost(idleCPU, 1)}},

@@ -132,6 +132,7 @@ func (b *bench) describe(ctx context.Context, settings map[string]string) {
 	b.conditions = []string{
 		fmt.Sprintf("Medians of %d interleaved runs, each on a fresh table and an empty Redis, after a CHECKPOINT, and checked by count and checksum. The spread is the range of the rates over their median. CPU is in µs a record.", b.runs),
 		"The limit is a binary COPY of the distinct rows, encoded beforehand, over two connections. Its rate counts the records that they stand for.",
+		"A duplicate equals its original. Half follow it closely, as a producer's retries do, and half come at any later time.",
 		machine + ", shared by the sink and all the servers.",
 		fmt.Sprintf("Postgres %s with %s.", postgres, strings.Join(stated, ", ")),
 		fmt.Sprintf("Redis %s. The broker is %s; producers send lz4 batches of 64 KiB.", b.redis.Client.InfoMap(ctx, "server").Item("Server", "redis_version"), broker),

@@ -207,7 +207,7 @@ func (t *trial) prepare(ctx context.Context) error {
 
 // check compares the tables with the reference, and counts the dead letters and the outcomes.
 func (t *trial) check(ctx context.Context) error {
-	if t.readOnly {
+	if t.readOnly && t.stored == 0 { // nothing has been loaded
 		return nil
 	}
 	if err := t.checkTables(ctx); err != nil {
