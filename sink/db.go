@@ -102,6 +102,48 @@ func (db *DB) transact(ctx context.Context, first *pgx.Batch, body func(context.
 	return err
 }
 
+// reading runs body in a transaction that Postgres keeps from writing.
+func (db *DB) reading(ctx context.Context, body func(context.Context, pgx.Tx) error) error {
+	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
+	defer cancel()
+	return pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, settingsSQL); err != nil {
+			return err
+		}
+		return body(ctx, tx)
+	})
+}
+
+// patientSQL lifts the limits of a batch from work that takes as long as a table
+// is large. The server still gives it up when the client has gone.
+const patientSQL = `select set_config('lock_timeout', '0', true), set_config('statement_timeout', '0', true),
+	(select set_config(name, '0', true) from pg_settings where name = 'transaction_timeout'),
+	case when version() ~* 'linux|darwin|bsd' then set_config('client_connection_check_interval', '2s', true) end`
+
+// patiently runs body in a transaction that only ctx bounds.
+func (db *DB) patiently(ctx context.Context, body func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, settingsSQL+";"+patientSQL); err != nil {
+			return err
+		}
+		return body(tx)
+	})
+}
+
+// Apply runs statements in one transaction, however long they take.
+func (db *DB) Apply(ctx context.Context, sql string) error {
+	return db.patiently(ctx, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, sql)
+		return err
+	})
+}
+
+// querier is a pool, a connection or a transaction.
+type querier interface {
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
 const (
 	exclusiveLockSQL = `select pg_advisory_xact_lock(hashtextextended($1, 0))`
 	sharedLockSQL    = `select pg_advisory_xact_lock_shared(hashtextextended($1, 0))`
@@ -113,5 +155,3 @@ func exclusively(name string) *pgx.Batch {
 	batch.Queue(exclusiveLockSQL, "oncesink "+name)
 	return &batch
 }
-
-func quote(name string) string { return pgx.Identifier{name}.Sanitize() }

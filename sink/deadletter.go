@@ -79,14 +79,6 @@ func (t *Table) insertLetters(ctx context.Context, conn *pgx.Conn, stream Stream
 	return err
 }
 
-func pluck[T, F any](items []T, field func(T) F) []F {
-	fields := make([]F, len(items))
-	for i, item := range items {
-		fields[i] = field(item)
-	}
-	return fields
-}
-
 // headersLiteral writes headers as a bytea[][] of names and values. Neither need be text.
 func headersLiteral(headers []kgo.RecordHeader) string {
 	element := func(b []byte) string {

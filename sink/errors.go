@@ -42,6 +42,9 @@ const (
 	codeTransactionTimeout = "25P04"
 	codeDeadlock           = "40P01"
 	codeNoPrivilege        = "42501"
+	codeUndefinedColumn    = "42703"
+	codeUndefinedFunction  = "42883"
+	codeUndefinedTable     = "42P01"
 	codeLimitExceeded      = "54000"
 	codeLockTimeout        = "55P03"
 	codeCancelled          = "57014"
@@ -110,6 +113,9 @@ func TimedOut(err error) bool {
 	err = rootCause(err)
 	return errors.Is(err, context.DeadlineExceeded) || hasCode(err, codeCancelled, codeTransactionTimeout)
 }
+
+// Unmigrated reports whether a read of the oncesink schema failed because nothing has created it yet.
+func Unmigrated(err error) bool { return hasCode(err, codeUndefinedTable) }
 
 // rootCause looks behind a blamelessError.
 func rootCause(err error) error {

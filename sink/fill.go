@@ -11,22 +11,6 @@ import (
 	"oncesink/config"
 )
 
-// patientSQL lifts the limits of a batch from work that takes as long as a table
-// is large. The server still gives it up when the client has gone.
-const patientSQL = `select set_config('lock_timeout', '0', true), set_config('statement_timeout', '0', true),
-	(select set_config(name, '0', true) from pg_settings where name = 'transaction_timeout'),
-	case when version() ~* 'linux|darwin|bsd' then set_config('client_connection_check_interval', '2s', true) end`
-
-// patiently runs body in a transaction that only ctx bounds.
-func (db *DB) patiently(ctx context.Context, body func(pgx.Tx) error) error {
-	return pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, settingsSQL+";"+patientSQL); err != nil {
-			return err
-		}
-		return body(tx)
-	})
-}
-
 // NeedsFill reports whether the route has a ledger that has yet to be given the keys of existing rows.
 func (t *Table) NeedsFill() bool { return t.ledger != nil && !t.ledger.space().ready() }
 

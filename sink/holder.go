@@ -163,8 +163,3 @@ func (h *holder) spaceName(route config.Route) string {
 func (h *holder) storedKey(i int) string {
 	return "stored." + quote(h.paired[i]) + h.key.parts[i].Collate
 }
-
-// LookupIndexSQL returns the statement that makes the plain index by which a ledger route finds its rows.
-func LookupIndexSQL(table string, key []string) string {
-	return fmt.Sprintf("CREATE INDEX ON %s (%s);", table, quoteList(key))
-}

@@ -38,13 +38,7 @@ func (p keyPart) equal(stored, other string) string {
 
 func (p keyPart) sql() string { return "(" + p.Expression + ")" + p.Collate }
 
-func (k key) sql() string {
-	parts := make([]string, len(k.parts))
-	for i, part := range k.parts {
-		parts[i] = part.sql()
-	}
-	return strings.Join(parts, ", ")
-}
+func (k key) sql() string { return strings.Join(pluck(k.parts, keyPart.sql), ", ") }
 
 func (k key) hasExpression() bool {
 	return slices.ContainsFunc(k.parts, func(p keyPart) bool { return !p.IsColumn })
@@ -83,9 +77,13 @@ select indexrelid::regclass::text,
 from pg_index where indrelid = $1::oid and indisunique
 order by indexprs is not null, indisprimary desc, indexrelid`
 
-func readKey(ctx context.Context, tx pgx.Tx, rel relation, columns []column, configured []string) (key, error) {
+func readUniqueIndexes(ctx context.Context, tx pgx.Tx, rel relation) ([]uniqueIndex, error) {
 	rows, _ := tx.Query(ctx, uniqueIndexesSQL, rel.OID)
-	indexes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[uniqueIndex])
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[uniqueIndex])
+}
+
+func readKey(ctx context.Context, tx pgx.Tx, rel relation, columns []column, configured []string) (key, error) {
+	indexes, err := readUniqueIndexes(ctx, tx, rel)
 	if err != nil {
 		return key{}, err
 	}
@@ -195,13 +193,5 @@ func indexOn(rel relation, names []string, indexes []uniqueIndex) (uniqueIndex, 
 			return uniqueIndex{}, unsuitable("%s, and cannot have one without the partition column %s; add that column to the key, or set unique_by: ledger", problem, name)
 		}
 	}
-	return uniqueIndex{}, unsuitable("%s; run: CREATE UNIQUE INDEX ON %s (%s);", problem, rel.Name, quoteList(names))
-}
-
-func quoteList(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = quote(name)
-	}
-	return strings.Join(quoted, ", ")
+	return uniqueIndex{}, unsuitable("%s; run: %s", problem, UniqueIndexSQL(rel.Name, names))
 }

@@ -210,15 +210,6 @@ func (s *keySpace) keyList() string {
 	return strings.Join(pluck(allPositions(len(s.holders[0].paired)), ledgerKey), ", ")
 }
 
-// literal quotes text for SQL, whatever standard_conforming_strings is.
-func literal(text string) string {
-	quoted := "'" + strings.ReplaceAll(text, "'", "''") + "'"
-	if strings.Contains(text, `\`) {
-		return "E" + strings.ReplaceAll(quoted, `\`, `\\`)
-	}
-	return quoted
-}
-
 // MissingIndexes returns a CREATE INDEX statement for each table of a ledger
 // route's key space in which a lookup has no index to use.
 func (t *Table) MissingIndexes() (statements []string) {
@@ -227,7 +218,7 @@ func (t *Table) MissingIndexes() (statements []string) {
 	}
 	for _, h := range t.ledger.space().holders {
 		if !h.indexed {
-			statements = append(statements, LookupIndexSQL(h.Name, h.paired))
+			statements = append(statements, lookupIndexSQL(h.Name, h.paired))
 		}
 	}
 	return statements

@@ -174,11 +174,3 @@ func (l *ledger) store(ctx context.Context, conn *pgx.Conn, set rowSet, fresh []
 	}
 	return without(fresh, dropped), err
 }
-
-// without returns the positions that are not among the sorted others.
-func without(positions, others []int) []int {
-	return slices.DeleteFunc(slices.Clone(positions), func(position int) bool {
-		_, found := slices.BinarySearch(others, position)
-		return found
-	})
-}

@@ -147,6 +147,3 @@ func readingLetters(err error) error {
 	}
 	return fmt.Errorf("read oncesink.dead_letters: %w", err)
 }
-
-// Unmigrated reports whether a read of the oncesink schema failed because nothing has created it yet.
-func Unmigrated(err error) bool { return hasCode(err, codeUndefinedTable) }

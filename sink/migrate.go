@@ -30,11 +30,6 @@ type schemaState struct {
 	version int
 }
 
-type querier interface {
-	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
-	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
-}
-
 func readSchemaState(ctx context.Context, q querier) (schemaState, error) {
 	var state schemaState
 	var versioned bool

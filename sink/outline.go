@@ -36,8 +36,7 @@ func (db *DB) Outline(ctx context.Context, name string) (outline *Outline, err e
 			return err
 		}
 		columns, _, columnsErr := readColumns(ctx, tx, rel.OID)
-		rows, _ := tx.Query(ctx, uniqueIndexesSQL, rel.OID)
-		indexes, indexesErr := pgx.CollectRows(rows, pgx.RowToStructByPos[uniqueIndex])
+		indexes, indexesErr := readUniqueIndexes(ctx, tx, rel)
 		outline = &Outline{Name: rel.Name, PartitionKey: rel.PartitionKey, Columns: pluck(columns, func(c column) mapping.Column { return c.Column })}
 		for _, index := range indexes {
 			if !slices.ContainsFunc(outline.Keys, func(key []string) bool { return slices.Equal(key, index.Columns) }) {
@@ -52,29 +51,4 @@ func (db *DB) Outline(ctx context.Context, name string) (outline *Outline, err e
 		return nil, fmt.Errorf("table %s: %w", name, err)
 	}
 	return outline, nil
-}
-
-// reading runs body in a transaction that Postgres keeps from writing.
-func (db *DB) reading(ctx context.Context, body func(context.Context, pgx.Tx) error) error {
-	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
-	defer cancel()
-	return pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, settingsSQL); err != nil {
-			return err
-		}
-		return body(ctx, tx)
-	})
-}
-
-// Apply runs statements in one transaction, however long they take.
-func (db *DB) Apply(ctx context.Context, sql string) error {
-	return db.patiently(ctx, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, sql)
-		return err
-	})
-}
-
-// UniqueIndexSQL returns the statement that makes a key's unique index.
-func UniqueIndexSQL(table string, key []string) string {
-	return fmt.Sprintf("CREATE UNIQUE INDEX ON %s (%s);", table, quoteList(key))
 }

@@ -3,7 +3,6 @@ package sink
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -14,13 +13,12 @@ type Stored struct {
 	TopicID   [16]byte
 	Partition int32
 	Offset    int64
-	UpdatedAt time.Time
 }
 
 // Progress returns a group's checkpoints for a table, the oldest first. There
 // are none where the table or the oncesink schema does not exist.
 func (db *DB) Progress(ctx context.Context, group, table string) ([]Stored, error) {
-	rows, _ := db.pool.Query(ctx, `select topic, topic_id, kafka_partition, next_offset, updated_at from oncesink.checkpoints
+	rows, _ := db.pool.Query(ctx, `select topic, topic_id, kafka_partition, next_offset from oncesink.checkpoints
 		where consumer_group = $1 and table_oid = to_regclass($2) and table_oid = to_regclass(table_name) order by updated_at`, group, table)
 	stored, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Stored])
 	if err != nil && !Unmigrated(err) {

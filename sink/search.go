@@ -95,15 +95,3 @@ func (t *Table) ask(ctx context.Context, conn *pgx.Conn, s search, probes []prob
 }
 
 func readOrdinal(value []byte) int { return int(binary.BigEndian.Uint32(value)) }
-
-func pick[T any](items []T, positions []int) []T {
-	return pluck(positions, func(position int) T { return items[position] })
-}
-
-func allPositions(n int) []int {
-	positions := make([]int, n)
-	for i := range positions {
-		positions[i] = i
-	}
-	return positions
-}
