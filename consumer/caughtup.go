@@ -5,25 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
 	"oncesink/sink"
 )
-
-func readLogs(ctx context.Context, client *kgo.Client, topics []string) ([]topicLog, error) {
-	logs := make([]topicLog, len(topics))
-	for i, name := range topics {
-		var err error
-		if logs[i], err = readLog(ctx, client, name); err != nil {
-			return nil, err
-		}
-		if err := logs[i].whole(); err != nil {
-			return nil, err
-		}
-	}
-	return logs, nil
-}
 
 // awaitCaughtUp returns once the whole group has reached the ends of the logs, or ctx has ended.
 func (m *member) awaitCaughtUp(ctx context.Context, logs []topicLog) {
@@ -71,11 +56,9 @@ func (m *member) groupReached(ctx context.Context, log topicLog) (bool, error) {
 	for _, c := range commits {
 		if c.ours && c.topicID != log.id {
 			// One of the two is an earlier topic of this name, which has no end to reach.
-			now, err := readLogs(ctx, m.client, []string{log.name})
-			if err != nil {
+			if log, err = readWholeLog(ctx, m.client, log.name); err != nil {
 				return false, err
 			}
-			log = now[0]
 			break
 		}
 	}

@@ -96,6 +96,15 @@ func readLog(ctx context.Context, client *kgo.Client, name string) (_ topicLog, 
 	return log, nil
 }
 
+// readWholeLog is readLog for those who need every partition.
+func readWholeLog(ctx context.Context, client *kgo.Client, name string) (topicLog, error) {
+	log, err := readLog(ctx, client, name)
+	if err != nil {
+		return log, err
+	}
+	return log, log.whole()
+}
+
 // whole fails unless every partition has a leader.
 func (l topicLog) whole() error {
 	if len(l.partitions) < int(l.count) {

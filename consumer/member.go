@@ -101,8 +101,12 @@ func (m *member) join(ctx context.Context, wantEnds bool) (ends []topicLog, err 
 		return nil, err
 	}
 	if wantEnds {
-		if ends, err = readLogs(ctx, probe, slices.Concat(m.startTopics, missing)); err != nil {
-			return nil, err
+		for _, name := range slices.Concat(m.startTopics, missing) {
+			log, err := readWholeLog(ctx, probe, name)
+			if err != nil {
+				return nil, err
+			}
+			ends = append(ends, log)
 		}
 	}
 	for _, name := range missing {

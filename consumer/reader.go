@@ -56,9 +56,26 @@ func (c *Consumer) newReader() (*Reader, error) {
 // Close closes the connections.
 func (r *Reader) Close() { r.client.Close() }
 
+// Client returns the client for questions to the brokers. It is in no group.
+func (r *Reader) Client() *kgo.Client { return r.client }
+
+// Ping checks that a broker answers and accepts the credentials.
+func (r *Reader) Ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
+	defer cancel()
+	return kafka.Ping(ctx, r.client)
+}
+
+// Topics returns the routes' topics that exist, and the named ones that do not or are hidden.
+func (r *Reader) Topics(ctx context.Context) (existing, missing []string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
+	defer cancel()
+	return r.consumer.listTopics(ctx, r.client)
+}
+
 // Ranges returns all that can be read of a topic now, in the order of its partitions.
 func (r *Reader) Ranges(ctx context.Context, topic string) ([]Range, error) {
-	log, err := r.wholeLog(ctx, topic)
+	log, err := readWholeLog(ctx, r.client, topic)
 	if err != nil {
 		return nil, err
 	}
@@ -67,14 +84,6 @@ func (r *Reader) Ranges(ctx context.Context, topic string) ([]Range, error) {
 		ranges[id] = Range{topic, log.id, id, log.partitions[id].start, log.partitions[id].end}
 	}
 	return ranges, nil
-}
-
-func (r *Reader) wholeLog(ctx context.Context, topic string) (topicLog, error) {
-	log, err := readLog(ctx, r.client, topic)
-	if err != nil {
-		return log, err
-	}
-	return log, log.whole()
 }
 
 // Read hands the ranges' committed records to visit, a batch at a time and each

@@ -27,12 +27,6 @@ type ReplayOptions struct {
 	Progress Progress
 }
 
-// RouteCounts is what became of one route's records.
-type RouteCounts struct {
-	Route, Table string
-	Counts
-}
-
 // Replayed is what one run of a replay did.
 type Replayed struct {
 	Scope *Scope
@@ -111,14 +105,4 @@ func (c *Consumer) paced(ctx context.Context, perSecond int, process func(contex
 		}
 		return process(batchCtx, b)
 	}
-}
-
-func (c *Consumer) countsByRoute() []RouteCounts {
-	counts := make([]RouteCounts, len(c.routes))
-	for i, r := range c.routes {
-		r.stats.mu.Lock()
-		counts[i] = RouteCounts{r.cfg.Name, r.table.Load().Name, r.stats.counts}
-		r.stats.mu.Unlock()
-	}
-	return counts
 }

@@ -16,23 +16,6 @@ const sampleBytes = 32 << 20
 
 var errEnough = errors.New("enough records")
 
-// Client returns the client for questions to the brokers. It is in no group.
-func (r *Reader) Client() *kgo.Client { return r.client }
-
-// Ping checks that a broker answers and accepts the credentials.
-func (r *Reader) Ping(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
-	defer cancel()
-	return kafka.Ping(ctx, r.client)
-}
-
-// Topics returns the routes' topics that exist, and the named ones that do not or are hidden.
-func (r *Reader) Topics(ctx context.Context) (existing, missing []string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
-	defer cancel()
-	return r.consumer.listTopics(ctx, r.client)
-}
-
 // Sample returns about size records of the topics, in the order of their logs.
 // Each partition gives its share, half from its newest records and half from its
 // oldest: neighbours show retries, and the two ends show how the fields have changed.

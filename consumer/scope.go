@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"oncesink/config"
-	"oncesink/internal/kafka"
 	"oncesink/sink"
 )
 
@@ -67,7 +66,7 @@ func (r *Reader) scope(ctx context.Context, sel Selection, capped bool) (*Scope,
 	s := &Scope{Ranges: []Range{}, Removed: []Range{}, NoCheckpoint: []string{}}
 	var highest int64
 	for _, topic := range topics {
-		log, err := r.wholeLog(ctx, topic)
+		log, err := readWholeLog(ctx, r.client, topic)
 		if err != nil {
 			return nil, err
 		}
@@ -99,9 +98,7 @@ func (sel Selection) has(partition int32) bool {
 }
 
 func (r *Reader) selectedTopics(ctx context.Context, sel Selection) ([]string, error) {
-	pingCtx, cancel := context.WithTimeout(ctx, kafkaTimeout)
-	defer cancel()
-	if err := kafka.Ping(pingCtx, r.client); err != nil {
+	if err := r.Ping(ctx); err != nil {
 		return nil, blame(Kafka, err)
 	}
 	if len(sel.Topics) > 0 {
@@ -180,7 +177,7 @@ func (r *Reader) offsetsAt(ctx context.Context, log topicLog, b Bound, isEnd boo
 // of its tables' checkpoints or, where they have none, its commit in Kafka.
 func (r *Reader) loaded(ctx context.Context, log topicLog) (map[int32]sink.Checkpoint, error) {
 	c := r.consumer
-	stream := sink.Stream{Group: c.cfg.Kafka.Group, Topic: log.name, TopicID: log.id}
+	stream := c.stream(log)
 	stored, err := c.db.Checkpoints(ctx, stream, currentTables(c.routesOf(log.name)))
 	if err != nil && !sink.Unmigrated(err) {
 		return nil, blame(Postgres, err)

@@ -37,6 +37,12 @@ func (c Counts) fields() []zap.Field {
 	}
 }
 
+// RouteCounts is what became of one route's records.
+type RouteCounts struct {
+	Route, Table string
+	Counts
+}
+
 // rejectionLogEvery spaces a route's log lines about dead letters.
 const rejectionLogEvery = 10 * time.Second
 
@@ -119,11 +125,23 @@ func (s *routeStats) committed(read, skipped int, result sink.Result) {
 	}
 }
 
+func (s *routeStats) total() Counts {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.counts
+}
+
+func (c *Consumer) countsByRoute() []RouteCounts {
+	counts := make([]RouteCounts, len(c.routes))
+	for i, r := range c.routes {
+		counts[i] = RouteCounts{r.cfg.Name, r.table.Load().Name, r.stats.total()}
+	}
+	return counts
+}
+
 func (c *Consumer) totals() (total Counts) {
 	for _, r := range c.routes {
-		r.stats.mu.Lock()
-		total.add(r.stats.counts)
-		r.stats.mu.Unlock()
+		total.add(r.stats.total())
 	}
 	return total
 }

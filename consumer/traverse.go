@@ -82,7 +82,7 @@ func (t *traversal) pass(ctx context.Context) (moved bool, err error) {
 
 // open returns cursors for the ranges of one topic.
 func (t *traversal) open(ctx context.Context, ranges []Range) ([]*cursor, error) {
-	log, err := t.wholeLog(ctx, ranges[0].Topic)
+	log, err := readWholeLog(ctx, t.client, ranges[0].Topic)
 	if err != nil {
 		return nil, err
 	}
