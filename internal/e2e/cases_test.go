@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -174,11 +173,4 @@ func TestJSONDocumentsAreStoredAsPostgresCastsThem(t *testing.T) {
 			t.Errorf("%s: got %q, dead letter: %t", filepath.Base(file), got, dead)
 		}
 	}
-}
-
-func fileBytes(t *testing.T, path string) []byte {
-	t.Helper()
-	content, err := os.ReadFile(path)
-	mustPass(t, err)
-	return content
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/url"
 	"strings"
@@ -16,14 +15,6 @@ import (
 	"oncesink/internal/testservers"
 )
 
-func checkReport(t *testing.T, result harness.Result) (report check.Report) {
-	t.Helper()
-	if err := json.Unmarshal([]byte(result.Stdout), &report); err != nil {
-		t.Fatal(err)
-	}
-	return report
-}
-
 func TestCheckForetellsTheLoadAndWritesNothing(t *testing.T) {
 	t.Parallel()
 	env := harness.New(t, harness.Options{SQL: `create table t(n serial, id text primary key, code varchar(2) not null default 'x', price numeric(4,1) check (price > 0))`})
@@ -31,7 +22,7 @@ func TestCheckForetellsTheLoadAndWritesNothing(t *testing.T) {
 		`{"id":"c","price":-1}`, `{"id":"d","code":null}`, `{"id":"e","price":"x"}`, `{"id":"b","code":"ok"}`)
 	env.Run("check", "--show", "5").WantStatus(0).WantStdout("the fast write applies", "id=a differs in price", "dropped: extra",
 		"(default)", "1.3", "column code: value too long", "t_price_check", "NOT NULL", "no memory limit")
-	sample := checkReport(t, env.Run("check", "--json").WantStatus(0)).Samples[0]
+	sample := stdoutJSON[check.Report](t, env.Run("check", "--json").WantStatus(0)).Samples[0]
 	env.WantRows("select to_regnamespace('oncesink'), is_called, (select count(*) from t) from t_n_seq", "NULL|f|0")
 	if groups, err := env.Admin.ListGroups(t.Context()); err != nil || groups[env.Group].Group != "" {
 		t.Errorf("the group exists: %v", err)
@@ -57,7 +48,7 @@ func TestCheckGivesFixesThatWork(t *testing.T) {
 	address.User = url.UserPassword(role, "secret")
 	env.Set("postgres.url", address.String())
 	env.Produce(`{"id":"a","day":1}`, `{"id":"b","day":2}`)
-	for _, f := range checkReport(t, env.Run("check", "--json").WantStatus(1)).Findings {
+	for _, f := range stdoutJSON[check.Report](t, env.Run("check", "--json").WantStatus(1)).Findings {
 		if strings.HasPrefix(f.Fix, "GRANT") || strings.HasPrefix(f.Fix, "CREATE") {
 			env.Exec(f.Fix)
 		}
@@ -79,7 +70,7 @@ func TestCheckShowsEveryProblemAtOnce(t *testing.T) {
 	env.Set("redis.url", "redis://"+down.Addr)
 	env.Set("schema_registry.url", "http://"+down.Addr)
 	failures := map[string]int{}
-	for _, f := range checkReport(t, env.Run("check", "--json").WantStatus(1)).Findings {
+	for _, f := range stdoutJSON[check.Report](t, env.Run("check", "--json").WantStatus(1)).Findings {
 		if f.Level == check.Failure {
 			failures[f.Subject]++
 		}

@@ -31,12 +31,12 @@ func TestDeadLettersAreListedByFilter(t *testing.T) {
 		"": 4, "--route other": 1, "--topic " + env.Topic: 3, "--reason 23514": 3, "--reason POSITIVE": 3, "--reason decode": 1,
 		"--reason %": 0, "--since 1d": 3, "--until 2d": 1, "--since 1d --route main --reason check": 1, "--id " + undecodable: 1,
 	} {
-		got := repairJSON[list](t, env.Run(strings.Fields("dead-letters list --json "+filter)...).WantStatus(0))
+		got := stdoutJSON[list](t, env.Run(strings.Fields("dead-letters list --json "+filter)...).WantStatus(0))
 		if got.Total != want || len(got.Letters) != want {
 			t.Errorf("%q gives %+v, want %d", filter, got, want)
 		}
 	}
-	capped := repairJSON[list](t, env.Run("dead-letters", "list", "--json", "--limit", "1"))
+	capped := stdoutJSON[list](t, env.Run("dead-letters", "list", "--json", "--limit", "1"))
 	if capped.Total != 4 || len(capped.Letters) != 1 || len(capped.Reasons) != 3 || capped.Reasons[0].Count != 2 {
 		t.Errorf("--limit 1 gives %+v", capped)
 	}

@@ -1,11 +1,9 @@
 package e2e
 
 import (
-	"errors"
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -19,15 +17,6 @@ const (
 	retentionRemoved = "retention removed records"
 	kafkaTruncated   = "log was truncated"
 )
-
-// removeRecords does what retention does to the records below an offset.
-func removeRecords(t *testing.T, env *harness.Env, below int64) {
-	t.Helper()
-	var offsets kadm.Offsets
-	offsets.AddOffset(env.Topic, 0, below, -1)
-	deleted, err := env.Admin.DeleteRecords(t.Context(), offsets)
-	mustPass(t, errors.Join(err, deleted.Error()))
-}
 
 func TestRecordsThatRetentionRemovedAreReportedWithTheirRange(t *testing.T) {
 	t.Parallel()

@@ -1,12 +1,9 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
-
-	"github.com/twmb/franz-go/pkg/kadm"
 
 	"oncesink/internal/e2e/harness"
 )
@@ -30,14 +27,6 @@ func repairLoaded(t *testing.T, n int) *harness.Env {
 	return env
 }
 
-func repairJSON[T any](t *testing.T, result harness.Result) (parsed T) {
-	t.Helper()
-	if err := json.Unmarshal([]byte(result.Stdout), &parsed); err != nil {
-		t.Fatalf("%v in %q", err, result.Stdout)
-	}
-	return parsed
-}
-
 // repairCounts is the JSON of a replay or a retry.
 type repairCounts struct {
 	Restored          int
@@ -47,19 +36,8 @@ type repairCounts struct {
 
 func wantRepaired(t *testing.T, result harness.Result, want repairCounts) {
 	t.Helper()
-	if got := repairJSON[repairCounts](t, result.WantStatus(0)); got != want {
+	if got := stdoutJSON[repairCounts](t, result.WantStatus(0)); got != want {
 		t.Fatalf("got %+v, want %+v", got, want)
-	}
-}
-
-// repairExpire does what retention does to partition 0.
-func repairExpire(t *testing.T, env *harness.Env, before int64) {
-	t.Helper()
-	var offsets kadm.Offsets
-	offsets.AddOffset(env.Topic, 0, before, -1)
-	deleted, err := env.Admin.DeleteRecords(t.Context(), offsets)
-	if err != nil || deleted.Error() != nil {
-		t.Fatal(err, deleted.Error())
 	}
 }
 

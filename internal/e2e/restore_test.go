@@ -27,8 +27,6 @@ func wantNoAlarm(t *testing.T, member *harness.Process) {
 	}
 }
 
-func waitRowCount(env *harness.Env, n int) { env.WaitRows("select count(*) from t", fmt.Sprint(n)) }
-
 func TestADatabaseThatGoesBackInTimeRefills(t *testing.T) {
 	t.Parallel()
 	const rollBack = "delete from t where id >= 4; update oncesink.checkpoints set next_offset = 4"

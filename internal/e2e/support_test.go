@@ -1,9 +1,14 @@
 package e2e
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
 
 	"oncesink/internal/e2e/harness"
 	"oncesink/internal/testservers"
@@ -46,4 +51,31 @@ func mustPass(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func waitRowCount(env *harness.Env, n int) { env.WaitRows("select count(*) from t", fmt.Sprint(n)) }
+
+// removeRecords does what retention does to the records below an offset.
+func removeRecords(t *testing.T, env *harness.Env, below int64) {
+	t.Helper()
+	var offsets kadm.Offsets
+	offsets.AddOffset(env.Topic, 0, below, -1)
+	deleted, err := env.Admin.DeleteRecords(t.Context(), offsets)
+	mustPass(t, errors.Join(err, deleted.Error()))
+}
+
+// stdoutJSON parses what a command printed with --json.
+func stdoutJSON[T any](t *testing.T, result harness.Result) (parsed T) {
+	t.Helper()
+	if err := json.Unmarshal([]byte(result.Stdout), &parsed); err != nil {
+		t.Fatalf("%v in %q", err, result.Stdout)
+	}
+	return parsed
+}
+
+func fileBytes(t *testing.T, path string) []byte {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	mustPass(t, err)
+	return content
 }

@@ -26,7 +26,7 @@ func TestVerifyAccountsForEveryRecord(t *testing.T) {
 	env.Exec("delete from t where id in (5, 6, 7); delete from oncesink.dead_letters where code = 'decode'")
 	for _, size := range []int{1, 1000} {
 		env.Set("batch.max_records", size)
-		r := repairJSON[audit.Report](t, env.Run("verify", "--json", "--limit", "2").WantStatus(1)).Routes[0]
+		r := stdoutJSON[audit.Report](t, env.Run("verify", "--json", "--limit", "2").WantStatus(1)).Routes[0]
 		got := fmt.Sprint(r.Records, r.Stored, r.Skipped, r.MissingRows)
 		for _, findings := range []audit.Findings{r.Missing, r.Different, r.DeadLetters, r.Undecodable} {
 			got += fmt.Sprint("; ", findings.Count)
@@ -72,7 +72,7 @@ func TestVerifyNeedsOnlyToRead(t *testing.T) {
 func TestVerifySaysWhatRetentionRemoved(t *testing.T) {
 	t.Parallel()
 	env := repairLoaded(t, 10)
-	repairExpire(t, env, 4)
+	removeRecords(t, env, 4)
 	env.Run("verify").WantStatus(0).WantStdout("Retention has removed", "0 to 3", "6 records checked")
 	env.Run("verify", "--from", "2").WantStatus(0).WantStdout("2 to 3")
 	env.Run("verify", "--to", "3").WantStatus(0).WantStdout("0 to 2", "nothing was checked")
