@@ -96,6 +96,15 @@ func TestTheSweepFindsTheBestOfEachAxis(t *testing.T) {
 	}
 }
 
+func TestTheSweepFindsAWriteThatWinsOnlyWithLargeBatches(t *testing.T) {
+	speed := func(tried tuning) float64 {
+		return map[string]float64{"unnest 5000": 2, "unnest 20000": 3, "rewrite 20000": 4}[tried["write"]+" "+tried["batch"]]
+	}
+	if got := sweep(firstGuess, speed(firstGuess), speed); speed(got) != 4 {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestTheChartKeepsNamesAsTextAndPutsTheFastestFirst(t *testing.T) {
 	var chart struct {
 		Texts []string `xml:"text"`

@@ -64,8 +64,9 @@ func warmUp(run func() (float64, error)) (best float64, err error) {
 }
 
 // sweep tries the other values of one axis after another, and keeps each that is faster.
+// The first axis comes again at the end: its values first ran on cold code, at a guessed batch size.
 func sweep(best tuning, bestSpeed float64, speedOf func(tuning) float64) tuning {
-	for _, a := range axes {
+	for _, a := range slices.Concat(axes, axes[:1]) {
 		known := best[a.name]
 		for _, value := range a.values {
 			if value == known {
