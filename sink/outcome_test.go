@@ -108,7 +108,7 @@ func TestAnswersMuchLargerThanTheirBatchGoInSeveralParcels(t *testing.T) {
 	written := f.put(table, slices.Repeat([]string{`{"id":1}`}, 100)...).Parcels
 	listed, err := table.Parcels(t.Context(), stream.Group)
 	f.check(err)
-	if got := f.answers(table, listed); len(written) != 2 || len(got) != 100 || got[99].Source.Offset != 99 || len(got[99].Row) < 100000 {
+	if got := f.answers(table, listed); len(written) != 10 || len(got) != 100 || got[99].Source.Offset != 99 || len(got[99].Row) < 100000 {
 		t.Errorf("%d answers in %d parcels", len(got), len(written))
 	}
 }
