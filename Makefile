@@ -27,7 +27,6 @@ test: c-compiler ## Run the tests on real Postgres and Redis (PKG=./sink/... nar
 # The kafka build tag marks tests that install more than Postgres and Redis: Java, Helm, Prometheus.
 test-kafka: c-compiler ## Run the end-to-end tests on Apache Kafka, with both group protocols
 	ONCESINK_TEST_KAFKA=apache ONCESINK_TEST_PROTOCOL=classic $(TEST) -count=1 -tags kafka ./internal/e2e/... $(ARGS)
-	$(TEST) -count=1 -tags kafka -run GettingStarted ./internal/e2e $(ARGS)
 	ONCESINK_TEST_KAFKA=apache ONCESINK_TEST_PROTOCOL=consumer $(TEST) -count=1 ./internal/e2e/... $(ARGS)
 	ONCESINK_TEST_POSTGRES=newest $(TEST) -count=1 ./sink/... ./internal/connections/... $(ARGS)
 	$(TEST) -count=1 -p 1 -tags kafka ./internal/testservers/... ./internal/connections/... ./deploy/... $(ARGS)
@@ -53,7 +52,7 @@ dist: ## Build static release archives and their checksums in dist/
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; name=oncesink_$(VERSION)_$${os}_$$arch; \
 		GOOS=$$os GOARCH=$$arch $(RELEASE) -o $(DIST)/$$name/oncesink ./cmd/oncesink; \
-		cp -R LICENSE README.md docs deploy/systemd/oncesink.service $(DIST)/$$name; \
+		cp -R LICENSE README.md docs examples deploy/systemd/oncesink.service $(DIST)/$$name; \
 		tar -C $(DIST) -czf $(DIST)/$$name.tar.gz $$name; \
 		rm -r $(DIST)/$$name; \
 	done

@@ -80,7 +80,7 @@ services:
   redis:
     image: redis:8
     # Marks only make writes faster, so they need no disk and may be evicted.
-    command: [redis-server, --save, "", --maxmemory, 256mb, --maxmemory-policy, volatile-ttl]
+    command: [redis-server, --save, "", --maxmemory, 256mb, --maxmemory-policy, volatile-lru]
     ports:
       - 127.0.0.1:6379:6379
     healthcheck:

@@ -4,11 +4,8 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"net"
-	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -25,13 +22,16 @@ const (
 )
 
 func poolConfig(cfg config.Postgres) (*pgxpool.Config, error) {
-	pool, err := parseVerifying(string(cfg.URL))
+	pool, err := pgxpool.ParseConfig(string(cfg.URL))
 	if err != nil {
 		// The error's own text repeats the URL.
 		return nil, unsuitable("postgres.url is not a valid connection string, or names a certificate file that cannot be read")
 	}
 	pool.MaxConns = int32(cfg.Writers + spareConnections)
 	conn := pool.ConnConfig
+	if !setsSSLMode(string(cfg.URL)) {
+		verifyOtherMachines(&conn.Config)
+	}
 	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
 	conn.RuntimeParams["client_encoding"] = "UTF8"
 	if conn.RuntimeParams["application_name"] == "" {
@@ -45,62 +45,6 @@ func poolConfig(cfg config.Postgres) (*pgxpool.Config, error) {
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
 	return pool, nil
-}
-
-const sslModeVariable = "PGSSLMODE"
-
-// sslModeLock guards the variable while parseVerifying has it set.
-var sslModeLock sync.Mutex
-
-// parseVerifying parses a connection string as libpq does, except that sslmode
-// defaults to verify-full for every host that is not on this machine.
-//
-// pgx does not say whether anything set sslmode, and has no option for its
-// default. The variable serves as one: the URL and a service file both outrank it.
-func parseVerifying(url string) (*pgxpool.Config, error) {
-	sslModeLock.Lock()
-	defer sslModeLock.Unlock()
-	libpq, err := pgxpool.ParseConfig(url)
-	if err != nil || os.Getenv(sslModeVariable) != "" {
-		return libpq, err
-	}
-	if err := os.Setenv(sslModeVariable, "verify-full"); err != nil {
-		return nil, err
-	}
-	strict, err := pgxpool.ParseConfig(url)
-	if err = errors.Join(err, os.Unsetenv(sslModeVariable)); err != nil {
-		return nil, err
-	}
-
-	// Where sslmode was set the two agree, and this changes nothing. The TLS
-	// configurations must be strict's own: pgx finds client certificates by them.
-	conn, allowed := strict.ConnConfig, attempts(strict.ConnConfig)
-	var kept []*pgconn.FallbackConfig
-	for _, lax := range attempts(libpq.ConnConfig) {
-		at := slices.IndexFunc(allowed, func(a *pgconn.FallbackConfig) bool {
-			return a.Host == lax.Host && a.Port == lax.Port && (a.TLSConfig == nil) == (lax.TLSConfig == nil)
-		})
-		switch {
-		case at >= 0:
-			if isLoopback(lax.Host) && lax.TLSConfig != nil {
-				allowed[at].TLSConfig.InsecureSkipVerify = lax.TLSConfig.InsecureSkipVerify
-			}
-			kept = append(kept, allowed[at])
-		case isLoopback(lax.Host):
-			kept = append(kept, lax)
-		}
-	}
-	conn.Host, conn.Port, conn.TLSConfig, conn.Fallbacks = kept[0].Host, kept[0].Port, kept[0].TLSConfig, kept[1:]
-	return strict, nil
-}
-
-// attempts lists the ways in which pgx tries to connect, in order.
-func attempts(c *pgx.ConnConfig) []*pgconn.FallbackConfig {
-	return append([]*pgconn.FallbackConfig{{Host: c.Host, Port: c.Port, TLSConfig: c.TLSConfig}}, c.Fallbacks...)
-}
-
-func isLoopback(host string) bool {
-	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }
 
 // refusedError is a failure to connect that waiting does not mend.

@@ -22,7 +22,7 @@ func describeAttempts(t *testing.T, url string) string {
 		t.Fatal(err)
 	}
 	var words []string
-	for _, a := range attempts(pool.ConnConfig) {
+	for _, a := range attempts(&pool.ConnConfig.Config) {
 		switch {
 		case a.TLSConfig == nil:
 			words = append(words, "plain")
@@ -48,6 +48,10 @@ func TestAnotherMachineIsVerifiedUnlessSSLModeIsSet(t *testing.T) {
 		{"postgres://localhost/shop?host=db.test", "", "verified"},
 		{"postgres://db.test/shop?sslnegotiation=direct", "", "verified"},
 		{"host=db.test password='sslmode=disable'", "", "verified"},
+		{`host=db.test password='it\'s sslmode=disable' user=a\ sslmode=disable`, "", "verified"},
+		{"postgres://u:p?sslmode=disable&@db.test/shop", "", "verified"},
+		{"postgres://db.test/shop?application_name=a%26sslmode%3Ddisable", "", "verified"},
+		{"postgres://db.test/shop?sslmode=", "", "verified"},
 		{"service=silent", "", "verified"},
 		{"postgres://a.test,b.test/shop", "", "verified verified"},
 
@@ -61,22 +65,23 @@ func TestAnotherMachineIsVerifiedUnlessSSLModeIsSet(t *testing.T) {
 		{"postgres://db.test/shop?sslmode=prefer", "", "encrypted plain"},
 		{"host=db.test sslmode=require", "", "encrypted"},
 		{"postgres://localhost/shop?sslmode=verify-full", "", "verified"},
+		{"host=db.test sslmode = 'prefer'", "", "encrypted plain"},
+		{"postgresql://u:p?w@a.test,b.test?sslmode=require", "", "encrypted encrypted"},
+		{"postgres://db.test/shop?ssl=true", "", "encrypted"},
 		{"service=lax", "", "encrypted plain"},
+		{"postgres://?service=lax", "", "encrypted plain"},
 		{"postgres://db.test/shop", "prefer", "encrypted plain"},
 		{"postgres://localhost/shop", "verify-full", "verified"},
 	} {
-		t.Setenv(sslModeVariable, c.variable)
+		t.Setenv("PGSSLMODE", c.variable)
 		if got := describeAttempts(t, c.url); got != c.want {
 			t.Errorf("%s with PGSSLMODE=%s: %s, want %s", c.url, c.variable, got, c.want)
-		}
-		if after := os.Getenv(sslModeVariable); after != c.variable {
-			t.Errorf("PGSSLMODE was left as %q", after)
 		}
 	}
 }
 
 func TestARefusalByTheDefaultSSLModeSaysWhatToWrite(t *testing.T) {
-	t.Setenv(sslModeVariable, "")
+	t.Setenv("PGSSLMODE", "")
 	ca, err := testservers.NewCA(t.TempDir())
 	if err != nil {
 		t.Fatal(err)

@@ -30,10 +30,10 @@ func grant(kind, object, privileges, onlyFor string) Grant {
 	return Grant{kind, object, strings.Fields(privileges), onlyFor}
 }
 
-// SchemaGrants returns the rights in the oncesink schema that the routes need. With none, it covers every kind of route.
-func SchemaGrants(routes []config.Route) []Grant {
+// SchemaGrants returns the rights in the oncesink schema that a configuration needs. With no routes, it covers any.
+func SchemaGrants(cfg *config.Config) []Grant {
 	some := func(needs func(config.Route) bool) bool {
-		return len(routes) == 0 || slices.ContainsFunc(routes, needs)
+		return len(cfg.Routes) == 0 || slices.ContainsFunc(cfg.Routes, needs)
 	}
 	grants := []Grant{
 		grant("SCHEMA", "oncesink", "USAGE", ""),
@@ -49,6 +49,9 @@ func SchemaGrants(routes []config.Route) []Grant {
 	if some(func(r config.Route) bool { return r.UniqueBy == config.UniqueByLedger }) {
 		grants = append(grants, grant("TABLE", "oncesink.ledger_tables", "SELECT INSERT DELETE", ""))
 	}
+	if len(cfg.Routes) == 0 || cfg.Kafka.Start.Latest {
+		grants = append(grants, grant("TABLE", "oncesink.subscriptions", "SELECT INSERT", ""))
+	}
 	return grants
 }
 
@@ -62,17 +65,22 @@ func LedgerCreation() Grant { return grant("SCHEMA", "oncesink", "CREATE", "") }
 type Session struct {
 	Version, Role, Database string
 	ReadOnly                bool
-	// HasSchema is set where the oncesink schema exists, and MayCreate where the role could bring it up to date.
+	// HasSchema is set where the oncesink schema exists, and MayCreate where the role may create it or tables in it.
 	HasSchema, MayCreate bool
+	// MayMigrate also takes the right to record a new version, which a grant of CREATE does not give.
+	MayMigrate bool
 }
 
 // Session describes the server and the role.
 func (db *DB) Session(ctx context.Context) (s Session, err error) {
 	err = db.pool.QueryRow(ctx, `select split_part(current_setting('server_version'), ' ', 1), current_user::text, current_database()::text,
 		current_setting('transaction_read_only')::bool, n.oid is not null,
-		coalesce(has_schema_privilege(n.oid, 'create'), has_database_privilege(current_database(), 'create'))
-		from (select) as one left join pg_namespace n on nspname = 'oncesink'`).
-		Scan(&s.Version, &s.Role, &s.Database, &s.ReadOnly, &s.HasSchema, &s.MayCreate)
+		coalesce(has_schema_privilege(n.oid, 'create'), has_database_privilege(current_database(), 'create')),
+		coalesce(has_table_privilege(m.oid, 'insert'), true)
+		from (select) as one left join pg_namespace n on nspname = 'oncesink'
+		left join pg_class m on m.relnamespace = n.oid and m.relname = 'migrations'`).
+		Scan(&s.Version, &s.Role, &s.Database, &s.ReadOnly, &s.HasSchema, &s.MayCreate, &s.MayMigrate)
+	s.MayMigrate = s.MayMigrate && s.MayCreate
 	return s, err
 }
 

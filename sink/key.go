@@ -165,6 +165,10 @@ func defaultKey(rel relation, columns []column, indexes []uniqueIndex) ([]string
 	case 1:
 		return names, nil
 	case 0:
+		if len(rel.PartitionKey) > 0 {
+			return nil, unsuitable("it has no usable unique index on columns that records fill; set the route's key to the columns that identify a record, "+
+				"and unless they include %s, by which it is partitioned, set unique_by: ledger", strings.Join(rel.PartitionKey, ", "))
+		}
 		return nil, unsuitable("it has no usable unique index on columns that records fill; set the route's key to the columns that identify a record, "+
 			"and unless they have such an index, run: CREATE UNIQUE INDEX ON %s (<those columns>);", rel.Name)
 	}
@@ -190,7 +194,8 @@ func indexOn(rel relation, names []string, indexes []uniqueIndex) (uniqueIndex, 
 	problem := fmt.Sprintf("the key (%s) has no usable unique index%s", strings.Join(names, ", "), flaws)
 	for _, name := range rel.PartitionKey {
 		if !slices.Contains(names, name) {
-			return uniqueIndex{}, unsuitable("%s, and cannot have one without the partition column %s; add that column to the key, or set unique_by: ledger", problem, name)
+			return uniqueIndex{}, unsuitable("%s, and cannot have one without the partition column %s; add that column to the key, "+
+				"or set unique_by: ledger, whose lookups need a plain index: %s", problem, name, LookupIndexSQL(rel.Name, names))
 		}
 	}
 	return uniqueIndex{}, unsuitable("%s; run: %s", problem, UniqueIndexSQL(rel.Name, names))

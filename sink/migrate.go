@@ -74,20 +74,23 @@ func (db *DB) PendingSQL(ctx context.Context) (string, error) {
 // Migrate brings the oncesink schema up to date. Any number of members may call
 // it at once, and it needs no right to create anything when nothing is missing.
 func (db *DB) Migrate(ctx context.Context) error {
-	if sql, err := db.PendingSQL(ctx); err != nil || sql == "" {
+	found, err := readSchemaState(ctx, db.pool)
+	if err != nil || found.pendingSQL() == "" {
 		return err
 	}
-	err := db.transact(ctx, exclusively("migrations"), func(ctx context.Context, conn *pgx.Conn) error {
+	err = db.transact(ctx, exclusively("migrations"), func(ctx context.Context, conn *pgx.Conn) error {
 		state, err := readSchemaState(ctx, conn)
 		if err != nil {
 			return err
 		}
 		return conn.PgConn().Exec(ctx, state.pendingSQL()).Close()
 	})
-	if hasCode(err, codeNoPrivilege) {
+	switch denied := hasCode(err, codeNoPrivilege); {
+	case denied && found.exists:
+		return fmt.Errorf("update the oncesink schema: %w; have an administrator run the SQL that `oncesink check` prints", err)
+	case denied:
 		return fmt.Errorf("create the oncesink schema: %w; have an administrator run the output of `oncesink check --schema-sql`", err)
-	}
-	if err != nil {
+	case err != nil:
 		return fmt.Errorf("create the oncesink schema: %w", err)
 	}
 	return nil

@@ -78,7 +78,7 @@ func (f *checkFlags) printSchema(cmd *cobra.Command) error {
 			return usageError{err}
 		}
 	}
-	_, err = io.WriteString(cmd.OutOrStdout(), check.SchemaSQL(cmp.Or(role, "oncesink"), cfg.Routes))
+	_, err = io.WriteString(cmd.OutOrStdout(), check.SchemaSQL(cmp.Or(role, "oncesink"), cfg))
 	return err
 }
 
@@ -93,7 +93,9 @@ func (f *checkFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	report := check.Run(cmd.Context(), cfg, check.Options{Sample: int(f.sample), Show: int(f.show)}, logging.To(cmd.ErrOrStderr(), cfg.Log))
+	f.narrowPatterns(cfg)
+	opts := check.Options{Configured: f.configured, Sample: int(f.sample), Show: int(f.show)}
+	report := check.Run(cmd.Context(), cfg, opts, logging.To(cmd.ErrOrStderr(), cfg.Log))
 	if cmd.Context().Err() != nil {
 		return errors.New("interrupted")
 	}

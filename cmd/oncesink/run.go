@@ -20,6 +20,9 @@ processes with the same settings to share the partitions.
 SIGINT or SIGTERM finishes the batches in hand, commits, leaves the group and
 exits 0. A second signal exits at once, and loses nothing either.
 
+--until-caught-up has no time limit: it waits out an outage or a refusal, as the
+service does, and the log says why.
+
 With --listen, it serves /metrics, /healthz and /readyz.`,
 		Example: `  oncesink run -c oncesink.yaml
   oncesink run --brokers localhost:9092 --group orders-sink --until-caught-up \

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -90,6 +91,21 @@ func (f *routeFlags) load(cmd *cobra.Command, optional ...string) (*config.Confi
 		}
 	}
 	return cfg, nil
+}
+
+// narrowPatterns has each topic_pattern match only those of its topics that --topic names.
+func (f *routeFlags) narrowPatterns(cfg *config.Config) {
+	for i, route := range cfg.Routes {
+		var names []string
+		for _, topic := range f.topics {
+			if route.TopicPattern != nil && route.Matches(topic) {
+				names = append(names, regexp.QuoteMeta(topic))
+			}
+		}
+		if len(names) > 0 {
+			cfg.Routes[i].TopicPattern = regexp.MustCompile("^(?:" + strings.Join(names, "|") + ")$")
+		}
+	}
 }
 
 // rangeFlags choose a range of the routes' topics.

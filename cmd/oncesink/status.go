@@ -59,6 +59,7 @@ func (f *statusFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	f.narrowPatterns(cfg)
 	ctx, out := cmd.Context(), cmd.OutOrStdout()
 	observer, err := status.NewObserver(ctx, cfg, logging.To(cmd.ErrOrStderr(), cfg.Log))
 	if err != nil {

@@ -20,7 +20,7 @@ import (
 // Level is how much a finding matters.
 type Level string
 
-// The levels. Only a failure keeps run from loading.
+// The levels. A failure keeps run from loading or, if it is Redis's, from using Redis.
 const (
 	OK      Level = "ok"
 	Warning Level = "warning"
@@ -46,8 +46,10 @@ type Report struct {
 	Samples  []Sample  `json:"samples"`
 }
 
-// Options sizes each route's sample.
+// Options adds to the configuration what the command line chose.
 type Options struct {
+	// Configured is every route, checked or not: the tables of all count in their key spaces.
+	Configured []config.Route
 	// Sample is the number of records that are tried, and Show that of the rows, and of the dead letters, in the report.
 	Sample, Show int
 }

@@ -6,13 +6,16 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"oncesink/config"
+	"oncesink/internal/mapping"
 	"oncesink/sink"
 )
 
 // SchemaSQL returns what an administrator runs to prepare a database for a role. Without routes, it serves any.
-func SchemaSQL(role string, routes []config.Route) string {
-	grants := sink.SchemaGrants(routes)
+func SchemaSQL(role string, cfg *config.Config) string {
+	grants, routes := sink.SchemaGrants(cfg), cfg.Routes
 	if len(routes) == 0 || slices.ContainsFunc(routes, func(r config.Route) bool { return r.UniqueBy == config.UniqueByLedger }) {
 		grants = append(grants, sink.LedgerCreation())
 	}
@@ -42,13 +45,13 @@ func (c *checker) checkPostgres(ctx context.Context, db *sink.DB) {
 		return
 	}
 	c.db = db
-	db.Expect(c.cfg.Routes)
+	db.Expect(c.opts.Configured)
 	s := c.session
 	on.ok("version %s, database %s, role %s", s.Version, s.Database, s.Role)
 	if s.ReadOnly {
 		on.add(Failure, "", "the session is read-only; point postgres.url at the primary, or turn off default_transaction_read_only")
 	}
-	grants := sink.SchemaGrants(c.cfg.Routes)
+	grants := sink.SchemaGrants(c.cfg)
 	if !c.checkGrants(ctx, on, grants) {
 		return
 	}
@@ -56,7 +59,7 @@ func (c *checker) checkPostgres(ctx context.Context, db *sink.DB) {
 	case !on.passes(err):
 	case pending == "":
 		on.ok("the oncesink schema is up to date, and the role may use it")
-	case s.MayCreate:
+	case s.MayMigrate:
 		on.ok("run will create or update the oncesink schema")
 	case s.HasSchema:
 		on.add(Failure, pending+grantSQL(s.Role, grants), "the oncesink schema is incomplete, and the role may not add to it; have an administrator run this")
@@ -101,6 +104,9 @@ func (c *checker) checkTable(ctx context.Context, on subject, route config.Route
 		guard = "a ledger"
 	}
 	on.ok("%s keeps the key (%s) of %s unique", guard, strings.Join(key, ", "), table.Name)
+	if len(route.Key) == 0 {
+		c.checkDefaultKey(ctx, on, table, key)
+	}
 	for _, name := range table.Plan.Missing {
 		on.add(Failure, "", "columns names %s, which the table does not have; add the column, or remove the entry", name)
 	}
@@ -119,4 +125,24 @@ func (c *checker) checkTable(ctx context.Context, on subject, route config.Route
 		on.ok("the fast write applies")
 	}
 	return table
+}
+
+// checkDefaultKey warns of a time that may be in the unique index only because the table is partitioned by it.
+func (c *checker) checkDefaultKey(ctx context.Context, on subject, table *sink.Table, key []string) {
+	outline, err := c.db.Outline(ctx, table.Name)
+	if !on.passes(err) || outline == nil {
+		return
+	}
+	isPartitionTime := func(column mapping.Column) bool {
+		return slices.Contains(outline.PartitionKey, column.Name) &&
+			slices.Contains([]uint32{pgtype.TimestamptzOID, pgtype.TimestampOID, pgtype.DateOID}, column.Type.OID)
+	}
+	at := slices.IndexFunc(outline.Columns, isPartitionTime)
+	if at < 0 || len(key) == 1 {
+		return
+	}
+	moment := outline.Columns[at].Name
+	rest := slices.DeleteFunc(slices.Clone(key), func(name string) bool { return name == moment })
+	on.add(Warning, "", "the key includes %s, by which the table is partitioned, so a retry with a new %[1]s makes a second row.\n"+
+		"To prevent that, set key: [%s] and unique_by: ledger. If it is meant, set key: [%s].", moment, strings.Join(rest, ", "), strings.Join(key, ", "))
 }

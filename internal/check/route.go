@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -28,8 +27,8 @@ type Sample struct {
 	Skipped     int    `json:"skipped"`
 	// Different counts the duplicates that are not the same as their key's first record.
 	Different int `json:"different_duplicates"`
-	// Unmapped counts the occurrences of the fields that fill no column.
-	Unmapped map[string]int `json:"unmapped_fields"`
+	// Unmapped names the fields that fill no column, in alphabetical order.
+	Unmapped []string `json:"unmapped_fields"`
 	// Columns starts with the key's.
 	Columns  []string `json:"columns"`
 	Shown    []Record `json:"shown_rows"`
@@ -56,11 +55,11 @@ func (c *checker) checkRoute(ctx context.Context, route config.Route) {
 	if c.reader != nil {
 		readable = c.checkTopics(ctx, on, route)
 	}
-	t := trial{on: on, route: route, show: c.opts.Show, Sample: Sample{Route: route.Name, Unmapped: map[string]int{}, Shown: []Record{}, Rejected: []Record{}}}
+	t := trial{on: on, route: route, show: c.opts.Show, Sample: Sample{Route: route.Name, Unmapped: []string{}, Shown: []Record{}, Rejected: []Record{}}}
 	decoder, err := decode.NewDecoder(route, c.cfg.Limits, c.registry)
 	if on.passes(err) && c.db != nil {
 		t.table = c.checkTable(ctx, on, route, func(columns []mapping.Column) (*mapping.Plan, error) {
-			return mapping.NewPlan(route, columns, decoder, func(field string) { t.Unmapped[field]++ })
+			return mapping.NewPlan(route, columns, decoder, t.drop)
 		})
 	}
 	if t.table == nil || len(readable) == 0 {
@@ -142,6 +141,12 @@ func (t *trial) try(ctx context.Context, records []*kgo.Record) error {
 	return nil
 }
 
+func (t *trial) drop(field string) {
+	if at, known := slices.BinarySearch(t.Unmapped, field); !known {
+		t.Unmapped = slices.Insert(t.Unmapped, at, field)
+	}
+}
+
 func (t *trial) reject(record *kgo.Record, reason string) {
 	if t.DeadLetters++; len(t.Rejected) < t.show && !slices.Contains(t.reasons, reason) {
 		shown := recordOf(record)
@@ -202,6 +207,6 @@ func (t *trial) judge() {
 			ui.Plural(t.Different, "duplicate"), t.conflict)
 	}
 	if len(t.Unmapped) > 0 {
-		t.on.add(Warning, "", "these fields fill no column, and are dropped: %s", ui.Shorten(strings.Join(slices.Sorted(maps.Keys(t.Unmapped)), ", "), 300))
+		t.on.add(Warning, "", "these fields fill no column, and are dropped: %s", ui.Shorten(strings.Join(t.Unmapped, ", "), 300))
 	}
 }

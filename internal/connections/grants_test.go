@@ -1,11 +1,13 @@
 package connections
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
+	"oncesink/internal/check"
 	"oncesink/internal/e2e/harness"
 	"oncesink/internal/testservers"
 	"oncesink/sink"
@@ -148,4 +150,31 @@ func TestStartLatestNeedsOnlyItsGrant(t *testing.T) {
 	env.Produce(ids(3, 3)...)
 	env.Load()
 	env.WantRows("select id from orders", "3")
+}
+
+func TestCheckCoversTheGrantOfStartLatest(t *testing.T) {
+	t.Parallel()
+	env, role := leastPrivileged(t, orders, nil, toLoad)
+	env.Set("kafka.start", "latest")
+	env.Run("check").WantStatus(1).WantStdout("GRANT SELECT, INSERT ON oncesink.subscriptions TO")
+	env.Exec("drop schema oncesink cascade")
+	env.Exec(env.Run("check", "--schema-sql", "--role", role).WantStatus(0).Stdout)
+	env.Run("check").WantStatus(0)
+	env.Load()
+}
+
+func TestAnAdministratorIsToldHowToUpgradeTheSchema(t *testing.T) {
+	t.Parallel()
+	// The ledger's CREATE on the schema is not enough to migrate it.
+	env, _ := leastPrivileged(t, orders, nil, toLoad, forLedger)
+	env.Exec(`drop table oncesink.ledger_tables, oncesink.outbox, oncesink.subscriptions; delete from oncesink.migrations where version > 1`)
+	refused(t, env, "have an administrator run the SQL that `oncesink check` prints")
+	var report check.Report
+	must(t, json.Unmarshal([]byte(env.Run("check", "--json").WantStatus(1).Stdout), &report))
+	for _, f := range report.Findings {
+		if f.Subject == "postgres" && f.Level == check.Failure {
+			env.Exec(f.Fix)
+		}
+	}
+	loadsOrders(env)
 }

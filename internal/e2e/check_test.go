@@ -27,7 +27,7 @@ func TestCheckForetellsTheLoadAndWritesNothing(t *testing.T) {
 	if groups, err := env.Admin.ListGroups(t.Context()); err != nil || groups[env.Group].Group != "" {
 		t.Errorf("the group exists: %v", err)
 	}
-	if sample.Different != 1 || sample.Duplicates != 2 {
+	if sample.Different != 1 || sample.Duplicates != 2 || fmt.Sprint(sample.Unmapped) != "[extra]" {
 		t.Errorf("sample: %+v", sample)
 	}
 	env.Load()
@@ -60,6 +60,35 @@ func TestCheckGivesFixesThatWork(t *testing.T) {
 	env.WantRows("select (select count(*) from t), count(*) from p", "2|1")
 	env.Run("check").WantStatus(0)
 	harness.Start(t, harness.Command{Args: []string{"check", "--schema-sql"}}).Wait().WantStatus(0).WantStdout("create schema oncesink", `TO "oncesink";`)
+}
+
+func TestCheckProposesALedgerForATablePartitionedByTime(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{SQL: `create table t(id text, at timestamptz, primary key (id, at)) partition by range (at);
+		create table t0 partition of t default`})
+	env.Produce(`{"id":"a","at":"2026-03-01T00:00:00Z"}`)
+	env.Run("check").WantStatus(0).WantStdout("set key: [id] and unique_by: ledger")
+	if out := env.Run("check", "--key", "id,at").WantStatus(0).Stdout; strings.Contains(out, "unique_by") {
+		t.Errorf("a key that was named is questioned:\n%s", out)
+	}
+	env.Run("check", "--key", "id").WantStatus(1).WantStdout("unique_by: ledger", `CREATE INDEX ON public.t ("id");`)
+	env.Exec("alter table t drop constraint t_pkey")
+	env.Run("check").WantStatus(1).WantStdout("unless they include at, by which it is partitioned, set unique_by: ledger")
+	env.Run("check", "--key", "id", "--set", "routes.unique_by=ledger").WantStatus(0).WantStdout(`CREATE INDEX ON public.t ("id");`)
+}
+
+func TestTopicNarrowsAPatternInCheckAndStatus(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{SQL: "create table t(id text primary key)"})
+	other := env.NewTopic(1)
+	env.Routes[0] = []string{"table: t", fmt.Sprintf("topic_pattern: '%s|%s'", env.Topic, other)}
+	for _, command := range []string{"check", "status"} {
+		env.Run(command).WantStatus(0).WantStdout(env.Topic, other)
+		out := env.Run(command, "--topic", other).WantStatus(0).WantStdout(other).Stdout
+		if strings.Contains(out, "topic "+env.Topic+",") || strings.Contains(out, "\n"+env.Topic+" ") {
+			t.Errorf("%s shows the topic that was not chosen:\n%s", command, out)
+		}
+	}
 }
 
 func TestCheckShowsEveryProblemAtOnce(t *testing.T) {

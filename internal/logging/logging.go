@@ -16,9 +16,6 @@ import (
 	"oncesink/config"
 )
 
-// New returns a logger to standard error.
-func New(cfg config.Log) *zap.Logger { return To(os.Stderr, cfg) }
-
 // To returns a logger to w. Unless cfg names a format, it writes text to a
 // terminal and JSON to anything else.
 func To(w io.Writer, cfg config.Log) *zap.Logger {
