@@ -195,7 +195,7 @@ func indexOn(rel relation, names []string, indexes []uniqueIndex) (uniqueIndex, 
 	for _, name := range rel.PartitionKey {
 		if !slices.Contains(names, name) {
 			return uniqueIndex{}, unsuitable("%s, and cannot have one without the partition column %s; add that column to the key, "+
-				"or set unique_by: ledger, whose lookups need a plain index: %s", problem, name, LookupIndexSQL(rel.Name, names))
+				"or set unique_by: ledger, whose lookups need a plain index: %s", problem, name, lookupIndexSQL(rel.Name, names))
 		}
 	}
 	return uniqueIndex{}, unsuitable("%s; run: %s", problem, UniqueIndexSQL(rel.Name, names))
