@@ -75,6 +75,7 @@ func (db *DB) transact(ctx context.Context, first *pgx.Batch, body func(context.
 	defer pooled.Release()
 	conn := pooled.Conn()
 	defer func() {
+		withholdMessage(err)
 		switch {
 		case err == nil:
 		case conn.IsClosed() || hasCode(err, codeReadOnly):

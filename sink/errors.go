@@ -95,6 +95,15 @@ func classify(err error) action {
 	return hold
 }
 
+// withholdMessage blanks a message that a trigger or an extension wrote. It may
+// quote a value, and an error that holds a partition is logged.
+func withholdMessage(err error) {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	if ok && (pgErr.Routine == "exec_stmt_raise" || strings.HasPrefix(pgErr.Code, "XX")) {
+		pgErr.Message = "the message may quote a record, so it is left to the server's log"
+	}
+}
+
 // blamelessError is a failure of a write's bookkeeping. It does not unwrap, so it cannot pass for the rejection of a row.
 type blamelessError struct{ cause error }
 

@@ -152,6 +152,20 @@ func TestARejectedRowsReasonNamesItsColumn(t *testing.T) {
 	}
 }
 
+func TestAnErrorThatHoldsQuotesNoValue(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, `create table t(id text primary key, code text);
+		create function refuse() returns trigger language plpgsql as $$ begin raise 'not %', new.id using errcode = new.code; end $$;
+		create trigger refuse after insert on t for each row execute function refuse()`)
+	table := f.table("table: t")
+	for _, code := range []string{"55000", "XX000", "40001"} {
+		_, err := table.Write(t.Context(), f.batch(table, 0, `{"id":"hunter2","code":"`+code+`"}`), nil)
+		if err == nil || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), code) {
+			t.Errorf("%s gave %v", code, err)
+		}
+	}
+}
+
 func TestAChangedTableRefusesRowsEncodedForTheOldOne(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, `create type pair as (a int); create table t(id int primary key, v int, p pair)`)
