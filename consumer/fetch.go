@@ -19,7 +19,7 @@ import (
 
 const (
 	// fetchBytes is the memory that one round of fetches should take once it is decompressed.
-	fetchBytes    = 3 << 20
+	fetchBytes    = 6 << 20
 	minFetchBytes = 1 << 10 // a broker always sends at least one batch
 	firstStep     = 128 << 10
 	fetchWait     = 500 * time.Millisecond
@@ -61,6 +61,9 @@ func newFetcher(opts []kgo.Opt, limits config.Limits, q *queue) (*fetcher, error
 	f.client, err = kgo.NewClient(slices.Concat(opts, []kgo.Opt{
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.KeepControlRecords(),
+		// Without a session, each fetch starts at the next partition. With one, the order is the
+		// broker's, which may drain a partition at a time and leave one writer with all the work.
+		kgo.DisableFetchSessions(),
 		// A position outside the log must come back as an error, to be reported.
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
 		kgo.FetchMaxWait(fetchWait),
