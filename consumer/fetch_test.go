@@ -210,3 +210,27 @@ func TestAnOversizedBatchStopsEveryCursorThatMeetsIt(t *testing.T) {
 		}
 	}
 }
+
+func TestNoPartitionsBacklogKeepsTheOthersOutOfTheQueue(t *testing.T) {
+	r := newFetchRig(t)
+	const topic, partitions = "backlog", 3
+	r.must(r.cluster.CreateTopic(t.Context(), topic, partitions, nil))
+	producer := r.client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	value := make([]byte, 512<<10)
+	for p := range int32(partitions) {
+		for range (queueBytes + fetchBytes) / len(value) { // each could fill the queue alone
+			r.must(producer.ProduceSync(t.Context(), &kgo.Record{Topic: topic, Partition: p, Value: value}).FirstErr())
+		}
+	}
+	log, err := readLog(t.Context(), producer, topic)
+	r.must(err)
+	var cursors []*cursor
+	for p := range int32(partitions) {
+		start := sink.Checkpoint{Partition: p, Position: sink.Position{Epoch: noEpoch}}
+		cursors = append(cursors, newCursor(sink.Stream{Topic: topic, TopicID: log.id}, start, noEnd, func(bool) {}))
+	}
+	r.fetcher.start(cursors...)
+	for _, c := range cursors {
+		testservers.Eventually(t, "records of every partition", func() bool { return r.queue.state(c).unread })
+	}
+}
