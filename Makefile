@@ -19,26 +19,26 @@ build: ## Build bin/oncesink
 	$(RELEASE) -o bin/oncesink ./cmd/oncesink
 
 demo: ## Load a stream with duplicates through a crash and a replay, on throwaway servers
-	go run ./cmd/demo $(ARGS)
+	go run ./test/demo $(ARGS)
 
 test: c-compiler ## Run the tests on real Postgres and Redis (PKG=./sink/... narrows them)
 	$(TEST) $(PKG) $(ARGS)
 
 # The kafka build tag marks tests that install more than Postgres and Redis: Java, Helm, Prometheus.
 test-kafka: c-compiler ## Run the end-to-end tests on Apache Kafka, with both group protocols
-	ONCESINK_TEST_KAFKA=apache ONCESINK_TEST_PROTOCOL=classic $(TEST) -count=1 -tags kafka ./internal/e2e/... $(ARGS)
-	ONCESINK_TEST_KAFKA=apache ONCESINK_TEST_PROTOCOL=consumer $(TEST) -count=1 ./internal/e2e/... $(ARGS)
-	ONCESINK_TEST_POSTGRES=newest $(TEST) -count=1 ./sink/... ./internal/connections/... $(ARGS)
-	$(TEST) -count=1 -p 1 -tags kafka ./internal/testservers/... ./internal/connections/... ./deploy/... $(ARGS)
+	ONCESINK_TEST_KAFKA=apache ONCESINK_TEST_PROTOCOL=classic $(TEST) -count=1 -tags kafka ./test/e2e/... $(ARGS)
+	ONCESINK_TEST_KAFKA=apache ONCESINK_TEST_PROTOCOL=consumer $(TEST) -count=1 ./test/e2e/... $(ARGS)
+	ONCESINK_TEST_POSTGRES=newest $(TEST) -count=1 ./sink/... ./test/connections/... $(ARGS)
+	$(TEST) -count=1 -p 1 -tags kafka ./test/testservers/... ./test/connections/... ./deploy/... $(ARGS)
 
 chaos: ## Run the fault suite (ARGS=-help lists its flags)
-	go run ./cmd/chaos $(ARGS)
+	go run ./test/chaos $(ARGS)
 
 bench: ## Measure oncesink beside a bare COPY
-	go run ./cmd/bench $(ARGS)
+	go run ./test/bench $(ARGS)
 
 bench-peers: ## Measure oncesink beside other sinks
-	go run ./cmd/bench peers $(ARGS)
+	go run ./test/bench peers $(ARGS)
 
 lint: $(LINT) ## Lint the code and the tests (PKG=./sink/... narrows it)
 	$(LINT) run $(PKG)

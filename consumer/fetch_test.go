@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"oncesink/config"
-	"oncesink/internal/testservers"
 	"oncesink/sink"
+	"oncesink/test/testservers"
 )
 
 // These tests pin what the fetcher relies on in franz-go.

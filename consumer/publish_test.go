@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 func TestAMessageThatFitsIsNotShrunkForAnotherWritersLargeOne(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 // usage reads the server's own count of its CPU seconds and bytes, which a

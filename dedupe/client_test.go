@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"oncesink/config"
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 const password = "hunter2"

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 func TestAnOutageIsLoggedOnceAndEndsByItself(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 // blocks reports whether Wait outlasts a deadline well short of the lease.

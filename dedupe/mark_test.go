@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"pgregory.net/rapid"
 
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 func TestOnlyKeysMarkedBeforeInTheSameSpaceAreSeen(t *testing.T) {

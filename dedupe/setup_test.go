@@ -11,7 +11,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"oncesink/config"
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 func TestMain(m *testing.M) { testservers.Main(m) }

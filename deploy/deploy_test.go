@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 func TestMain(m *testing.M) { testservers.Main(m) }

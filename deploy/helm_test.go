@@ -14,7 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"oncesink/config"
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 const (

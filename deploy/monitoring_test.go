@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"oncesink/internal/e2e/harness"
-	"oncesink/internal/testservers"
+	"oncesink/test/harness"
+	"oncesink/test/testservers"
 )
 
 func TestEveryAlertIsTestedAndDocumented(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 func TestSystemdAcceptsTheUnit(t *testing.T) {

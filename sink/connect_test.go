@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"oncesink/config"
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 // describeAttempts names each attempt "verified", "encrypted" or "plain".

@@ -5,7 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 func TestAWriteInOffsetOrderGivesWayAndWaitsForItsTurn(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"oncesink/config"
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
-	"oncesink/internal/testservers"
 	"oncesink/sink"
+	"oncesink/test/testservers"
 )
 
 func TestMain(m *testing.M) { testservers.Main(m) }

@@ -15,8 +15,8 @@ import (
 	"pgregory.net/rapid"
 
 	"oncesink/config"
-	"oncesink/internal/testservers"
 	"oncesink/sink"
+	"oncesink/test/testservers"
 )
 
 const byLedger = "table: t, key: [id], unique_by: ledger"

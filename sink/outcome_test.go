@@ -10,8 +10,8 @@ import (
 	"pgregory.net/rapid"
 
 	"oncesink/internal/message"
-	"oncesink/internal/testservers"
 	"oncesink/sink"
+	"oncesink/test/testservers"
 )
 
 const withOutcomes = ", outcomes: {topic: answers}"

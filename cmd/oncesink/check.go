@@ -11,9 +11,9 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/spf13/cobra"
 
+	"oncesink/cmd/oncesink/internal/check"
+	"oncesink/cmd/oncesink/internal/infer"
 	"oncesink/config"
-	"oncesink/internal/check"
-	"oncesink/internal/infer"
 	"oncesink/internal/logging"
 	"oncesink/internal/ui"
 )

@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
+	"oncesink/cmd/oncesink/internal/infer"
 	"oncesink/config"
 	"oncesink/consumer"
 	"oncesink/internal/decode"
-	"oncesink/internal/infer"
 	"oncesink/internal/mapping"
 	"oncesink/internal/ui"
 	"oncesink/sink"

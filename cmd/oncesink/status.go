@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"oncesink/cmd/oncesink/internal/status"
 	"oncesink/internal/logging"
-	"oncesink/internal/status"
 	"oncesink/internal/ui"
 )
 

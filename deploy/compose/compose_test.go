@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"oncesink/config"
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 func TestMain(m *testing.M) { testservers.Main(m) }

@@ -21,7 +21,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"oncesink/config"
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 const secret = "hunter2"

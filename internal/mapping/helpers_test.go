@@ -13,7 +13,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/decode"
-	"oncesink/internal/testservers"
+	"oncesink/test/testservers"
 )
 
 func TestMain(m *testing.M) { testservers.Main(m) }

@@ -1,0 +1,176 @@
+package e2e
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"go.yaml.in/yaml/v3"
+
+	"oncesink/test/harness"
+	"oncesink/test/testservers"
+)
+
+// recordCase is explained at the top of testdata/records.yaml.
+type recordCase struct {
+	Name, Setup, Table, Columns, Want string
+	Route, Blames                     []string
+	Records                           []*string
+	Dead                              []int64
+
+	// schema keeps the case's table and types apart from the others', and names its route.
+	schema, topic string
+}
+
+// oddSettings are a server's habits of reading and writing text, on which no value may depend.
+const oddSettings = "-c DateStyle=SQL,DMY -c TimeZone=Asia/Kolkata -c IntervalStyle=sql_standard -c extra_float_digits=0 -c bytea_output=escape -c array_nulls=off"
+
+var docExample = regexp.MustCompile("(?s)```yaml\n(# example.*?)```")
+
+func readCases(t *testing.T) (cases []recordCase) {
+	parse := func(text []byte, into any) {
+		decoder := yaml.NewDecoder(bytes.NewReader(text))
+		decoder.KnownFields(true)
+		mustPass(t, decoder.Decode(into))
+	}
+	files, err := filepath.Glob("testdata/records*.yaml")
+	mustPass(t, err)
+	for _, file := range files {
+		var more []recordCase
+		parse(fileBytes(t, file), &more)
+		cases = append(cases, more...)
+	}
+	examples := docExample.FindAllSubmatch(fileBytes(t, "../../docs/mapping.md"), -1)
+	if len(examples) == 0 {
+		t.Fatal("docs/mapping.md has no examples")
+	}
+	for i, example := range examples {
+		var c recordCase
+		parse(example[1], &c)
+		c.Name = fmt.Sprintf("docs example %d %s", i+1, c.Name)
+		cases = append(cases, c)
+	}
+	return cases
+}
+
+func TestEveryCaseHoldsWithRedisUpOrDownAtAnyBatchSizeAndTwice(t *testing.T) {
+	t.Parallel()
+	cases := readCases(t)
+	source := harness.New(t, harness.Options{})
+	for i := range cases {
+		c := &cases[i]
+		c.schema, c.topic, c.Table = fmt.Sprint("case", i), source.NewTopic(1), cmp.Or(c.Table, "t")
+		source.ProduceRecords(c.records()...)
+	}
+	down := proxyTo(t, testservers.RedisURL(t))
+	down.Refuse()
+
+	for _, redis := range []string{"up", "down"} {
+		for _, batch := range []string{"1", "default"} {
+			t.Run("redis "+redis+" batch "+batch, func(t *testing.T) {
+				env := harness.New(t, harness.Options{SQL: "create extension citext; create extension hstore; create extension ltree"})
+				if redis == "down" {
+					env.Set("redis.url", "redis://"+down.Addr)
+				}
+				if batch == "1" {
+					env.Set("batch.max_records", 1)
+				} else {
+					env.Environ = []string{"PGOPTIONS=" + oddSettings}
+				}
+				env.Routes = nil
+				for _, c := range cases {
+					c.prepare(env)
+				}
+				for _, run := range []string{"first", "second"} {
+					env.Set("kafka.group", env.Group+run)
+					env.Load()
+					letters := env.DeadLetters()
+					for _, c := range cases {
+						t.Run(run+" run/"+c.Name, func(t *testing.T) { c.check(t, env.For(t), letters) })
+					}
+				}
+			})
+		}
+	}
+}
+
+func (c recordCase) records() []*kgo.Record {
+	records := make([]*kgo.Record, len(c.Records))
+	for i, value := range c.Records {
+		records[i] = &kgo.Record{Topic: c.topic, Key: fmt.Append(nil, "k", i)}
+		if value != nil {
+			records[i].Value = []byte(*value)
+		}
+	}
+	return records
+}
+
+// prepare makes the case's table, a table of the same types with the wanted rows, and the route.
+func (c recordCase) prepare(env *harness.Env) {
+	sql := fmt.Sprintf("create schema %s; set local search_path = %[1]s, public; set local timezone = 'UTC'; %s;\ncreate table want as select %s from %s limit 0;",
+		c.schema, c.Setup, cmp.Or(c.Columns, "*"), c.Table)
+	if c.Want != "" {
+		sql += "insert into want values " + c.Want
+	}
+	env.Exec(sql)
+	env.AddRoute(c.topic, c.schema+"."+c.Table, append([]string{"name: " + c.schema}, c.Route...)...)
+}
+
+func (c recordCase) check(t *testing.T, env *harness.Env, letters []harness.DeadLetter) {
+	got := env.Rows(fmt.Sprintf("select %s from %s.%s", cmp.Or(c.Columns, "*"), c.schema, c.Table))
+	want := env.Rows("table " + c.schema + ".want")
+	slices.Sort(got)
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
+		t.Errorf("rows\n got %.200q\nwant %.200q", got, want)
+	}
+	var dead []int64
+	var blames, reasons []string
+	records := c.records()
+	for _, letter := range letters {
+		if letter.Route != c.schema {
+			continue
+		}
+		dead, blames, reasons = append(dead, letter.Offset), append(blames, letter.Column), append(reasons, letter.Reason)
+		if sent := records[letter.Offset]; !bytes.Equal(letter.Value, sent.Value) || !bytes.Equal(letter.Key, sent.Key) {
+			t.Errorf("dead letter %d does not hold the record's bytes", letter.Offset)
+		}
+	}
+	if !slices.Equal(dead, c.Dead) || c.Blames != nil && !slices.Equal(blames, c.Blames) {
+		t.Errorf("dead letters %v blaming %q, want %v blaming %q; reasons: %q", dead, blames, c.Dead, c.Blames, reasons)
+	}
+}
+
+// The suite is nst/JSONTestSuite's valid documents, kept beside the checkout.
+func TestJSONDocumentsAreStoredAsPostgresCastsThem(t *testing.T) {
+	t.Parallel()
+	files, err := filepath.Glob("../../../shared/outside/json-test-suite/*.json")
+	mustPass(t, err)
+	if len(files) == 0 {
+		t.Skip("the JSON test suite is not beside the checkout")
+	}
+	env := harness.New(t, harness.Options{SQL: "create table t(id int primary key, v jsonb)"})
+	for i, file := range files {
+		env.Produce(fmt.Sprintf(`{"id":%d,"v":%s}`, i, fileBytes(t, file)))
+	}
+	env.Load()
+	letters := env.DeadLetters()
+	for i, file := range files {
+		// A field that is null is NULL, as in any other column.
+		var want *string
+		castErr := env.DB.QueryRow(t.Context(), "select nullif($1::text::jsonb, 'null')::text", string(fileBytes(t, file))).Scan(&want)
+		got := env.Rows("select v from t where id = $1", i)
+		dead := slices.ContainsFunc(letters, func(l harness.DeadLetter) bool { return l.Offset == int64(i) })
+		switch {
+		case castErr != nil && (!dead || len(got) > 0):
+			t.Errorf("%s: Postgres refuses it (%v), but it was stored as %q", filepath.Base(file), castErr, got)
+		case castErr == nil && (dead || !slices.Equal(got, []string{*cmp.Or(want, new("NULL"))})):
+			t.Errorf("%s: got %q, dead letter: %t", filepath.Base(file), got, dead)
+		}
+	}
+}
