@@ -127,6 +127,7 @@ func (l *load) decode(ctx context.Context) error {
 	l.table = l.route.table.Load()
 	encoder := l.table.encoders.Get().(*mapping.Encoder)
 	defer l.table.encoders.Put(encoder)
+	encoder.SetTopicID(l.Stream.TopicID)
 	l.Entries, l.Rejected, l.skipped, l.rows = l.Entries[:0], nil, 0, l.rows[:0]
 	for _, record := range l.records {
 		start := len(l.rows)

@@ -80,6 +80,9 @@ func (v *Value) setText(text []byte) {
 // Integer returns an Int.
 func Integer(n int64) Value { return Value{Kind: Int, n: n} }
 
+// UUIDOf returns a UUID, whose text it appends to buf.
+func UUIDOf(buf []byte, id [16]byte) Value { return Value{Kind: UUID, data: appendUUID(buf, id[:])} }
+
 // Instant returns a Timestamp.
 func Instant(t time.Time) Value {
 	return Value{Kind: Timestamp, n: t.Unix(), m: int32(t.Nanosecond())}

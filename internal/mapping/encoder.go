@@ -31,6 +31,8 @@ type Encoder struct {
 	parts  []decode.Value
 	raw    [][]byte
 	caches []fieldCache
+	// topicID is the value of kafka.topic_id.
+	topicID decode.Value
 	// unmapped counts fields for TakeUnmapped.
 	unmapped int
 	// number and scratch last only while one scalar is encoded.
@@ -51,8 +53,13 @@ func (p *Plan) NewEncoder() *Encoder {
 	for i := range e.caches {
 		e.caches[i].byName = map[string]*field{}
 	}
+	e.SetTopicID([16]byte{})
 	return e
 }
+
+// SetTopicID gives the id of the topic that the next records come from, since
+// a record does not carry it. Until then it is the nil UUID, as on a broker without ids.
+func (e *Encoder) SetTopicID(id [16]byte) { e.topicID = decode.UUIDOf(e.topicID.Data()[:0], id) }
 
 // Append appends the record's Row to dst. On an error dst comes back unchanged:
 // decode.ErrSkip, a *decode.RejectError, or a failure to reach the schema registry.
@@ -119,6 +126,8 @@ func (e *Encoder) readRoot(ctx context.Context, r *root, rec *kgo.Record) (*deco
 	case RootTopic:
 		e.raw[r.place] = append(e.raw[r.place][:0], rec.Topic...)
 		*part = decode.Text(e.raw[r.place])
+	case RootTopicID:
+		*part = e.topicID
 	case RootPartition:
 		*part = decode.Integer(int64(rec.Partition))
 	case RootOffset:

@@ -131,6 +131,20 @@ func TestSourcesOutsideTheValue(t *testing.T) {
 	}
 }
 
+func TestTheTopicIDFillsUUIDAndTextColumns(t *testing.T) {
+	route := from("u", "kafka.topic_id", "s", "kafka.topic_id")
+	e := newPlan(t, route, Column{Name: "u", Type: base(pgtype.UUIDOID), Key: true}, textColumns("s")[0]).NewEncoder()
+	for want, id := range map[string][16]byte{
+		"00000000-0000-0000-0000-000000000000": {},
+		"ab000000-0000-0000-0000-000000000001": {0: 0xab, 15: 1},
+	} {
+		e.SetTopicID(id)
+		if got := show(t, e, &kgo.Record{Value: []byte(`{}`)}); got != want+"|"+want {
+			t.Errorf("got %s, want %s twice", got, want)
+		}
+	}
+}
+
 func TestByteaTakesPartsOfTheRecordAsTheyCame(t *testing.T) {
 	route := from("k", "key", "h", "header.h", "v", "value")
 	route.Format = config.FormatText

@@ -18,6 +18,7 @@ const (
 	RootKey       Root = "key"
 	RootHeader    Root = "header"
 	RootTopic     Root = "kafka.topic"
+	RootTopicID   Root = "kafka.topic_id"
 	RootPartition Root = "kafka.partition"
 	RootOffset    Root = "kafka.offset"
 	RootTimestamp Root = "kafka.timestamp"
@@ -41,7 +42,7 @@ type Step struct {
 func FieldStep(name string) Step { return Step{Field: name, Index: -1} }
 
 var errUnknownRoot = errors.New("a source is value, value.a.b[0], key, key.a, header.name, " +
-	"kafka.topic, kafka.partition, kafka.offset or kafka.timestamp")
+	"kafka.topic, kafka.topic_id, kafka.partition, kafka.offset or kafka.timestamp")
 
 // ParseSource reads the source of a columns entry. A field name that holds
 // dots or brackets is quoted, as value."a.b" or value["a.b"], with any quote
@@ -56,7 +57,7 @@ func ParseSource(text string) (Source, error) {
 
 func parseSource(text string) (Source, error) {
 	switch root := Root(text); root {
-	case RootTopic, RootPartition, RootOffset, RootTimestamp:
+	case RootTopic, RootTopicID, RootPartition, RootOffset, RootTimestamp:
 		return Source{Root: root}, nil
 	}
 	end := nameEnd(text)

@@ -66,11 +66,29 @@ func (c *checker) checkRoute(ctx context.Context, route config.Route) {
 		on.add(Warning, "", "no records were tried, since that needs both the topic and the table")
 		return
 	}
+	topicIDs, err := c.topicIDs(ctx, readable)
+	if !on.passes(err) {
+		return
+	}
 	records, err := c.reader.Sample(ctx, readable, c.opts.Sample)
-	if on.passes(err) && on.passes(t.try(ctx, records)) {
+	if on.passes(err) && on.passes(t.try(ctx, records, topicIDs)) {
 		t.judge()
 		c.Samples = append(c.Samples, t.Sample)
 	}
+}
+
+func (c *checker) topicIDs(ctx context.Context, topics []string) (map[string][16]byte, error) {
+	ids := map[string][16]byte{}
+	for _, topic := range topics {
+		ranges, err := c.reader.Ranges(ctx, topic)
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range ranges {
+			ids[topic] = r.TopicID
+		}
+	}
+	return ids, nil
 }
 
 // checkTopics returns the route's topics that can be read.
@@ -104,7 +122,7 @@ type trial struct {
 	conflict string
 }
 
-func (t *trial) try(ctx context.Context, records []*kgo.Record) error {
+func (t *trial) try(ctx context.Context, records []*kgo.Record, topicIDs map[string][16]byte) error {
 	t.Records = len(records)
 	for _, column := range t.table.Plan.Columns {
 		t.Columns = append(t.Columns, column.Name)
@@ -112,6 +130,7 @@ func (t *trial) try(ctx context.Context, records []*kgo.Record) error {
 	encoder := t.table.Plan.NewEncoder()
 	var entries []sink.Entry
 	for _, record := range records {
+		encoder.SetTopicID(topicIDs[record.Topic])
 		row, err := encoder.Append(ctx, nil, record)
 		switch _, rejected := errors.AsType[*decode.RejectError](err); {
 		case err == nil:
