@@ -16,7 +16,9 @@ type Stream struct {
 	TopicID [16]byte
 }
 
-func (s Stream) uuid() pgtype.UUID { return pgtype.UUID{Bytes: s.TopicID, Valid: true} }
+func (s Stream) uuid() pgtype.UUID { return uuidOf(s.TopicID) }
+
+func uuidOf(id [16]byte) pgtype.UUID { return pgtype.UUID{Bytes: id, Valid: true} }
 
 // Position is the next offset to read, with the leader epoch of the record before it, or -1.
 type Position struct {

@@ -1,5 +1,5 @@
 -- What a route's topic or pattern matched when the group first ran it with start: latest.
-create table oncesink.subscriptions (
+create table if not exists oncesink.subscriptions (
     consumer_group text   not null,
     source         text   not null,
     topics         text[] not null,

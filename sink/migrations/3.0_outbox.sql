@@ -1,5 +1,5 @@
 -- Messages that are committed with their batch and not yet known to be in Kafka.
-create table oncesink.outbox (
+create table if not exists oncesink.outbox (
     -- Random, since a replica that is promoted may hand out a position again.
     id               uuid    primary key,
     position         bigint  generated always as identity,

@@ -1,9 +1,9 @@
-create table oncesink.migrations (
+create table if not exists oncesink.migrations (
     version    integer primary key,
     applied_at timestamptz not null default now()
 );
 
-create table oncesink.checkpoints (
+create table if not exists oncesink.checkpoints (
     consumer_group  text     not null,
     topic           text     not null,
     topic_id        uuid     not null, -- all zeros where the brokers give none
@@ -24,7 +24,7 @@ create table oncesink.checkpoints (
     primary key (consumer_group, topic, table_name, topic_id, kafka_partition)
 ) with (fillfactor = 50);
 
-create table oncesink.dead_letters (
+create table if not exists oncesink.dead_letters (
     id                 bigint generated always as identity primary key,
     route              text    not null,
     table_name         text    not null,

@@ -1,6 +1,6 @@
 -- The tables whose keys are in a ledger. Each key space has a ledger of its own,
 -- oncesink.ledger_<hash>, with typed columns; it is created on first use.
-create table oncesink.ledger_tables (
+create table if not exists oncesink.ledger_tables (
     key_space   text     not null,
     table_name  text     not null,
     key_columns text[]   not null,
