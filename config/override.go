@@ -13,6 +13,7 @@ import (
 // Override sets one setting from outside the file.
 type Override struct {
 	// Setting is a path such as kafka.brokers, or routes.topic for the only route.
+	// It is empty for a variable that names no setting.
 	Setting string
 	// Value is taken as it is, with no ${} expansion. A list has commas between
 	// its items; a mapping is YAML, such as {city: value.address.city}.
@@ -21,11 +22,15 @@ type Override struct {
 	Source string
 }
 
-// Environment returns the overrides that ONCESINK_* variables give. Other
-// variables with that prefix are ignored: Kubernetes sets some for services.
+// Environment returns the overrides that ONCESINK_* variables give. With them,
+// Read refuses an unknown variable that is close to a known one. They must come
+// before other overrides: the first that sets anything drops the file's references.
 func Environment() []Override {
 	var overrides []Override
-	for _, setting := range settings(reflect.TypeFor[Config](), "") {
+	for _, name := range unknownVariables() {
+		overrides = append(overrides, Override{Source: name})
+	}
+	for _, setting := range allSettings() {
 		if name := Variable(setting); os.Getenv(name) != "" {
 			overrides = append(overrides, Override{Setting: setting, Value: os.Getenv(name), Source: name})
 		}
@@ -35,8 +40,10 @@ func Environment() []Override {
 
 // Variable names the environment variable of a setting.
 func Variable(setting string) string {
-	return "ONCESINK_" + strings.ToUpper(strings.ReplaceAll(strings.TrimPrefix(setting, "routes."), ".", "_"))
+	return variablePrefix + strings.ToUpper(strings.ReplaceAll(strings.TrimPrefix(setting, "routes."), ".", "_"))
 }
+
+func allSettings() []string { return settings(reflect.TypeFor[Config](), "") }
 
 // settings lists the paths under a section that take a value. A tls switch
 // comes after its parts, so that turning it off wins over them.
@@ -60,6 +67,9 @@ func settings(section reflect.Type, path string) []string {
 
 func (d *decoder) override(c *Config, o Override) {
 	if o.Value == "" {
+		if o.Setting == "" {
+			d.checkUnknownVariable(o.Source)
+		}
 		return
 	}
 	d.source, d.dir, d.references = o.Source, ".", nil

@@ -66,7 +66,7 @@ func newSettings(root *cobra.Command) *settings {
 // required settings that the command can do without, such as kafka.group.
 func (s *settings) load(cmd *cobra.Command, optional ...string) (*config.Config, *zap.Logger, error) {
 	sources := config.Sources{
-		File:      cmp.Or(s.file, os.Getenv("ONCESINK_CONFIG")),
+		File:      cmp.Or(s.file, os.Getenv(config.FileVariable)),
 		Overrides: config.Environment(),
 		Optional:  optional,
 	}

@@ -1,0 +1,116 @@
+package config
+
+import (
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+const variablePrefix = "ONCESINK_"
+
+// FileVariable names the configuration file.
+const FileVariable = variablePrefix + "CONFIG"
+
+var (
+	// foreignVariable matches the test suite's variables, and those that Kubernetes sets for a Service named oncesink or oncesink-*.
+	foreignVariable = regexp.MustCompile(`^ONCESINK_TEST_|_SERVICE_(HOST|PORT)(_|$)|_PORT(_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?)?$`)
+	// padding matches what people add to a folded name: a section that it is not in, or a word such as the id of group.id.
+	padding = regexp.MustCompile(`^(routes?\d*|kafka|postgres)|(id|name)$`)
+)
+
+// unknownVariables lists the variables that are set, have oncesink's prefix in any spelling, and name no setting.
+func unknownVariables() []string {
+	known := []string{FileVariable}
+	for _, setting := range allSettings() {
+		known = append(known, Variable(setting))
+	}
+	var unknown []string
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		ours := strings.HasPrefix(fold(name), fold(variablePrefix)) && !foreignVariable.MatchString(name)
+		if ours && value != "" && !slices.Contains(known, name) {
+			unknown = append(unknown, name)
+		}
+	}
+	slices.Sort(unknown)
+	return unknown
+}
+
+// checkUnknownVariable refuses a variable that was probably meant as a setting. One that the file refers to is the user's own.
+func (d *decoder) checkUnknownVariable(name string) {
+	for _, reference := range d.references {
+		if m := variableSyntax.FindStringSubmatch(reference); m != nil && m[1] == name {
+			return
+		}
+	}
+	if meant := nearestVariables(name); len(meant) > 0 {
+		d.addAt(origin{source: name}, "", "unknown variable; did you mean "+strings.Join(meant, " or ")+"?")
+	}
+}
+
+// nearestVariables returns the known variables that name is closest to, if it is close to any.
+func nearestVariables(name string) []string {
+	typed := strings.TrimPrefix(fold(name), fold(variablePrefix))
+	var nearest []string
+	least := 0
+	for _, setting := range append(allSettings(), "config") {
+		distance, isClose := settingDistance(typed, setting)
+		switch {
+		case !isClose:
+		case nearest == nil || distance < least:
+			nearest, least = []string{Variable(setting)}, distance
+		case distance == least:
+			nearest = append(nearest, Variable(setting))
+		}
+	}
+	return nearest
+}
+
+// settingDistance measures how far a folded name is from a setting. A typo counts for two, and a missing or extra word for one.
+func settingDistance(typed, setting string) (distance int, isClose bool) {
+	// Shorter names are a typo away from ordinary words, as mode is from node.
+	const shortestWithTypos = 5
+	var distances []int
+	forms := shortForms(strings.TrimPrefix(setting, "routes."))
+	for i, form := range forms {
+		missing := min(i, 1)
+		if n, ok := typos(typed, form); ok && (n == 0 || i == 0 || len(form) >= shortestWithTypos) {
+			distances = append(distances, 2*n+missing)
+		}
+	}
+	if padding.ReplaceAllString(typed, "") == forms[0] || typed == forms[0]+"id" || typed == forms[0]+"name" {
+		distances = append(distances, 1)
+	}
+	if len(distances) == 0 {
+		return 0, false
+	}
+	return slices.Min(distances), true
+}
+
+// shortForms folds a setting's path, first whole and then with each choice of its sections left out.
+func shortForms(setting string) []string {
+	section, rest, nested := strings.Cut(setting, ".")
+	if !nested {
+		return []string{fold(setting)}
+	}
+	var forms []string
+	inner := shortForms(rest)
+	// The last word stands for its section, as in --registry-url.
+	for _, prefix := range []string{section, section[strings.LastIndexByte(section, '_')+1:], ""} {
+		for _, form := range inner {
+			forms = append(forms, fold(prefix)+form)
+		}
+	}
+	return forms
+}
+
+// typos counts the edits between two names, and reports whether they are few enough to be slips.
+func typos(typed, name string) (int, bool) {
+	const shortestWithTwo = 8
+	n := levenshtein.ComputeDistance(typed, name)
+	swapped := slices.Equal(slices.Sorted(slices.Values([]byte(typed))), slices.Sorted(slices.Values([]byte(name))))
+	return n, n <= 1 || n == 2 && (swapped || len(name) >= shortestWithTwo)
+}
