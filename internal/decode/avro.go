@@ -57,6 +57,18 @@ func (r *Reader) readAvro(t *avroType, data []byte) (Value, error) {
 	return v, nil
 }
 
+// readFramedAvro reads what follows a schema id. There, Confluent's serializers write a value of type bytes with no length.
+func (r *Reader) readFramedAvro(t *avroType, data []byte) (Value, error) {
+	if t.wire != avroBytes {
+		return r.readAvro(t, data)
+	}
+	v := Value{Kind: Bytes, data: data}
+	if t.convert != nil {
+		v = t.convert(r, v)
+	}
+	return v, nil
+}
+
 // avroValue fills a blank v, which must not be in the arena, as that may move.
 func (r *Reader) avroValue(v *Value, t *avroType, in *avroInput, depth int) error {
 	if t.wire == avroUnion {

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 
@@ -29,23 +27,21 @@ func (r *Reader) Example(ctx context.Context, topic string) (*Value, config.Form
 	r.budget = MaxValues / 16
 	s := r.decoder.value.local
 	if registry := r.decoder.registry; s == nil && registry != nil {
-		latest, err := registry.latest(ctx, topic+"-value")
-		if latest == nil {
-			return nil, "", err
-		}
-		if latest.Type == sr.TypeJSON {
-			var root jsonSchema
-			if err := json.Unmarshal([]byte(latest.Schema.Schema), &root); err != nil {
-				return nil, "", fmt.Errorf("schema registry: schema %d: %w", latest.ID, err)
-			}
-			r.value = r.jsonExample(&root, &root, 0)
+		ctx, cancel := context.WithTimeout(ctx, registry.timeout)
+		defer cancel()
+		subject := schemaKey{topic: topic, side: valueSide}.subject()
+		kind, sources, err := registry.latest(ctx, subject)
+		switch {
+		case err != nil || sources == nil:
+		case kind == sr.TypeJSON:
+			root := parseJSONSchema([]byte(sources[len(sources)-1].text))
+			r.value = r.jsonExample(root, root, 0)
 			return &r.value, config.FormatJSON, nil
+		default:
+			s, err = compileRegistered(ctx, kind, sources)
 		}
-		var id schemaID
-		frame, _ := new(sr.ConfluentHeader).AppendEncode(nil, latest.ID, nil) // it has no way to fail
-		copy(id[:], frame)
-		if s, err = registry.schema(ctx, id); err != nil {
-			return nil, "", err
+		if err != nil {
+			return nil, "", fmt.Errorf("schema registry: subject %s: %w", subject, err)
 		}
 	}
 	switch {
@@ -59,18 +55,42 @@ func (r *Reader) Example(ctx context.Context, topic string) (*Value, config.Form
 	return &r.value, s.format, nil
 }
 
-// latest returns a subject's newest schema, or nil if there is no such subject.
-func (g *Registry) latest(ctx context.Context, subject string) (*sr.SubjectSchema, error) {
-	ctx, cancel := context.WithTimeout(ctx, g.timeout)
-	defer cancel()
-	found, err := g.client.SchemaByVersion(ctx, subject, -1)
-	if response, ok := errors.AsType[*sr.ResponseError](err); ok && response.StatusCode == http.StatusNotFound {
-		return nil, nil
+// latest returns the sources of a subject's newest schema: that of the default
+// context, or else of the one context that has the subject. With neither, there are none.
+func (g *Registry) latest(ctx context.Context, subject string) (sr.SchemaType, []source, error) {
+	found, err := g.latestIn(ctx, subject, defaultContext)
+	if err == nil && len(found) == 0 && !g.pinned {
+		var scopes []string
+		if scopes, err = g.contexts(ctx); err == nil {
+			found, err = g.latestIn(ctx, subject, scopes...)
+		}
 	}
-	if err != nil {
-		return nil, fmt.Errorf("schema registry: subject %s: %w", subject, withoutSecrets(err))
+	switch {
+	case err != nil:
+		return 0, nil, withoutSecrets(err)
+	case len(found) == 0:
+		return 0, nil, nil
+	case len(found) > 1:
+		return 0, nil, errAmbiguous(found)
 	}
-	return &found, nil
+	sources, err := g.sources(ctx, found[0], "schema-latest")
+	return found[0].Type, sources, err
+}
+
+func (g *Registry) latestIn(ctx context.Context, subject string, scopes ...string) ([]registered, error) {
+	var all []registered
+	for _, scope := range scopes {
+		found, err := g.byVersion(ctx, qualify(scope, subject), -1)
+		response, answered := errors.AsType[*sr.ResponseError](err)
+		switch {
+		case err == nil:
+			all = append(all, found)
+		case answered && response.StatusCode == http.StatusNotFound:
+		case scope == defaultContext || !isUnavailable(err):
+			return nil, err
+		}
+	}
+	return all, nil
 }
 
 // exampleOf makes a container of count members, or of none where the example has grown too large.
@@ -157,28 +177,6 @@ func (r *Reader) protoFieldExample(f *protoField, depth int) Value {
 	return Value{Kind: String}
 }
 
-// jsonSchema is what JSON Schema says about a value's kind.
-type jsonSchema struct {
-	Type        jsontext.Value        `json:"type"`
-	Format      string                `json:"format"`
-	Ref         string                `json:"$ref"`
-	Properties  jsontext.Value        `json:"properties"`
-	Items       jsontext.Value        `json:"items"`
-	OneOf       []jsonSchema          `json:"oneOf"`
-	AnyOf       []jsonSchema          `json:"anyOf"`
-	Definitions map[string]jsonSchema `json:"definitions"`
-	Defs        map[string]jsonSchema `json:"$defs"`
-}
-
-// types returns the schema's types other than null.
-func (s *jsonSchema) types() []string {
-	var types []string
-	if json.Unmarshal(s.Type, &types) != nil {
-		types = []string{strings.Trim(string(s.Type), `"`)}
-	}
-	return slices.DeleteFunc(types, func(t string) bool { return t == "null" })
-}
-
 var (
 	jsonKinds   = map[string]Kind{"boolean": Bool, "integer": Int, "number": Decimal, "string": String}
 	jsonFormats = map[string]Kind{"date-time": Timestamp, "date": Date, "uuid": UUID}
@@ -186,18 +184,24 @@ var (
 
 // jsonExample gives an object with no members, which stands for any value, where a schema leaves the kind open.
 func (r *Reader) jsonExample(s, root *jsonSchema, depth int) Value {
-	inner := func(text []byte) Value {
-		var member jsonSchema
-		if json.Unmarshal(text, &member) != nil {
-			return Value{Kind: Object}
-		}
-		return r.jsonExample(&member, root, depth+1)
+	v := r.plainJSONExample(s, root, depth)
+	if s.ConnectType == "bytes" {
+		v = Value{Kind: Bytes, data: []byte{0}}
 	}
-	choices := slices.DeleteFunc(slices.Concat(s.OneOf, s.AnyOf), func(c jsonSchema) bool { return len(c.types()) == 0 })
-	for prefix, definitions := range map[string]map[string]jsonSchema{"#/definitions/": root.Definitions, "#/$defs/": root.Defs} {
-		if name, ok := strings.CutPrefix(s.Ref, prefix); ok {
-			choices = append(choices, definitions[name])
-		}
+	if convert := connectConversion(s.Title, s.parameter); convert != nil {
+		v = convert(r, v)
+	}
+	if v.Kind == Invalid {
+		return Value{Kind: Object}
+	}
+	return v
+}
+
+func (r *Reader) plainJSONExample(s, root *jsonSchema, depth int) Value {
+	inner := func(text []byte) Value { return r.jsonExample(parseJSONSchema(text), root, depth+1) }
+	choices := s.branches()
+	if fragment, local := strings.CutPrefix(s.Ref, "#/"); local && root.at("/"+fragment) != nil {
+		choices = append(choices, root.at("/"+fragment))
 	}
 	switch types := s.types(); {
 	case len(s.Properties) > 0:
@@ -205,7 +209,7 @@ func (r *Reader) jsonExample(s, root *jsonSchema, depth int) Value {
 		members, _ := r.Members(&properties)
 		return r.exampleOf(Object, len(members), depth, func(i int) Value { return named(members[i].Name, inner(members[i].data)) })
 	case len(choices) == 1 && depth < exampleDepth:
-		return r.jsonExample(&choices[0], root, depth+1)
+		return r.jsonExample(choices[0], root, depth+1)
 	case len(types) != 1:
 		return Value{Kind: Object}
 	case types[0] == "array":

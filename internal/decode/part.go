@@ -36,10 +36,13 @@ func (p *part) needsSchema() bool {
 	return p.format == config.FormatAvro || p.format == config.FormatProtobuf
 }
 
-// schema is a compiled schema. One for JSON holds nothing: records are not validated against it.
+// schema is a compiled schema. One for JSON holds only Connect's types: records are not validated against it.
 type schema struct {
 	format config.Format
-	avro   *avroType
+	// topic is the one for which a registered schema was fetched. On another, its id may mean something else.
+	topic   string
+	connect *connectType
+	avro    *avroType
 	// messages are a registered file's top-level messages, or the one chosen from a local file.
 	messages []*protoMessage
 }
@@ -91,8 +94,7 @@ func (r *Reader) read(ctx context.Context, p *part, data []byte, last *lastSchem
 
 func (r *Reader) readFormat(ctx context.Context, p *part, data []byte, last *lastSchemas) (Value, error) {
 	if p.local != nil && p.format == config.FormatProtobuf {
-		// No bytes at all are a message whose fields are all zero.
-		return r.readProtobuf(p.local.messages[0], data)
+		return r.readBareProtobuf(p.local.messages[0], data)
 	}
 	if p.local == nil && r.decoder.registry != nil && (p.format != config.FormatText || p.anyRegistered) {
 		if frame, ok := r.headerFrame(p); ok {
@@ -141,8 +143,8 @@ func (r *Reader) readRegistered(ctx context.Context, p *part, frame, body []byte
 		size = guidFrameSize
 	}
 	rest := frame[copy(id[:], frame[:size]):]
-	if last.registered == nil || last.id != id {
-		fetched, err := r.decoder.registry.schema(ctx, id)
+	if last.registered == nil || last.id != id || last.registered.topic != r.record.Topic {
+		fetched, err := r.decoder.registry.schema(ctx, schemaKey{r.record.Topic, p.side, id})
 		if err != nil {
 			return Value{}, err
 		}
@@ -165,9 +167,16 @@ func (r *Reader) readRegistered(ctx context.Context, p *part, frame, body []byte
 	case config.FormatProtobuf:
 		return r.readProtobuf(message, body)
 	case config.FormatAvro:
-		return r.readAvro(s.avro, body)
+		return r.readFramedAvro(s.avro, body)
 	default:
-		return r.readJSON(body, last)
+		if s.connect == nil {
+			return r.readJSON(body, last)
+		}
+		document, err := r.ParseJSON(body)
+		if err != nil {
+			return Value{}, err
+		}
+		return r.typed(s.connect, document)
 	}
 }
 

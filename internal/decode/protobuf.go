@@ -76,6 +76,22 @@ func (r *Reader) readProtobuf(m *protoMessage, data []byte) (Value, error) {
 	return r.protoMessage(m, data, 1)
 }
 
+// readBareProtobuf reads by a schema that need not be the writer's. No bytes at
+// all are a message whose fields are all zero, but a message of another type must not pass for one.
+func (r *Reader) readBareProtobuf(m *protoMessage, data []byte) (Value, error) {
+	var item protoItem
+	for rest := data; len(rest) > 0; {
+		var ok bool
+		if rest, ok = item.next(rest); !ok || m.field(item.number) != nil {
+			break
+		}
+		if len(rest) == 0 {
+			return Value{}, malformed("none of its fields is in the Protobuf schema")
+		}
+	}
+	return r.readProtobuf(m, data)
+}
+
 // protoMessage gives each field of m a slot, fills the slots from the wire, and closes up those left unset.
 func (r *Reader) protoMessage(m *protoMessage, data []byte, depth int) (Value, error) {
 	if depth > MaxDepth {

@@ -221,3 +221,10 @@ func TestAFieldWhoseConversionGrowsTheArenaKeepsItsValue(t *testing.T) {
 	const document = `{"a":1,"b":2,"c":3}`
 	expect(t, decodeValue(r, string(protowire.AppendString([]byte{0x0a}, document))), `{"s":`+document+`}`)
 }
+
+func TestABareMessageOfAnotherTypeIsNotARowOfZeros(t *testing.T) {
+	r := protoReader(t, `syntax = "proto3"; message M { int32 a = 1; }`)
+	expect(t, decodeValue(r, "\x10\x01\x18\x02"), "rejected: none of its fields")
+	expect(t, decodeValue(r, "\x10\x01\x08\x02"), `{"a":2}`)
+	expect(t, decodeValue(r, ""), `{"a":0}`)
+}

@@ -38,8 +38,8 @@ func countRequests(fake *srfake.Registry) *atomic.Int32 {
 
 func TestEachRecordIsReadByItsOwnSchemaWhichIsFetchedOnce(t *testing.T) {
 	fake, registry := fakeRegistry(t)
-	seed(fake, "v1", 1, sr.TypeAvro, `{"type":"record","name":"R","fields":[{"name":"a","type":"int"}]}`)
-	seed(fake, "v2", 2, sr.TypeAvro, `{"type":"record","name":"R","fields":[{"name":"b","type":"string"},{"name":"a","type":"long"}]}`)
+	seed(fake, "t-value", 1, sr.TypeAvro, `{"type":"record","name":"R","fields":[{"name":"a","type":"int"}]}`)
+	seed(fake, "u-value", 2, sr.TypeAvro, `{"type":"record","name":"R","fields":[{"name":"b","type":"string"},{"name":"a","type":"long"}]}`)
 	requests := countRequests(fake)
 	decoder := newReader(t, avroRoute, registry).decoder
 	var group sync.WaitGroup
@@ -47,8 +47,8 @@ func TestEachRecordIsReadByItsOwnSchemaWhichIsFetchedOnce(t *testing.T) {
 		group.Go(func() {
 			r := decoder.NewReader()
 			for range 3 {
-				expect(t, decodeValue(r, frame(1, "\x02")), `{"a":1}`)
-				expect(t, decodeValue(r, frame(2, "\x02x\x04")), `{"b":"x","a":2}`)
+				expect(t, decodeFrom(r, "t", frame(1, "\x02")), `{"a":1}`)
+				expect(t, decodeFrom(r, "u", frame(2, "\x02x\x04")), `{"b":"x","a":2}`)
 			}
 		})
 	}
@@ -104,7 +104,7 @@ func TestSchemaIDsMayComeInHeaders(t *testing.T) {
 	seed(fake, "s", 1, sr.TypeProtobuf, testdata("order.proto"))
 	guid := must(registry.client.SchemaByVersion(t.Context(), "s", 1)).GUID
 	r := newReader(t, config.Route{Format: config.FormatProtobuf}, registry)
-	for _, id := range []string{frame(1, ""), "\x01" + string(must(hex.DecodeString(strings.ReplaceAll(guid, "-", ""))))} {
+	for _, id := range []string{frame(1, ""), guidHeader(guid)} {
 		header := kgo.RecordHeader{Key: "__value_schema_id", Value: []byte(id + longs(2, 0, 0))}
 		expect(t, decodeRecord(r, &kgo.Record{Value: []byte(fixture("protobuf part")), Headers: []kgo.RecordHeader{header}}), `{"sku":"s1"}`)
 	}
@@ -167,7 +167,8 @@ func TestAFailureIsRememberedOnlyBriefly(t *testing.T) {
 	for range 100 {
 		expect(t, decodeValue(r, frame(1, "\x02")), "rejected: has no schema 1")
 	}
-	if most := 1 + int32(time.Since(began)/failureLife); requests.Load() > most {
+	const requestsPerFetch = 3 // by subject, by id alone, and for the contexts
+	if most := requestsPerFetch * (1 + int32(time.Since(began)/failureLife)); requests.Load() > most {
 		t.Errorf("%d requests, want at most %d", requests.Load(), most)
 	}
 	seed(fake, "late", 1, sr.TypeAvro, `"int"`)
@@ -249,5 +250,42 @@ func TestRegistryWithTLSAndBasicAuth(t *testing.T) {
 	}
 	if _, err := NewRegistry(config.Registry{URL: "http://user:hunter2%zz@127.0.0.1"}); err == nil || strings.Contains(err.Error(), "hunter") {
 		t.Errorf("a bad URL gave %v", err)
+	}
+}
+
+func guidHeader(guid string) string {
+	return "\x01" + string(must(hex.DecodeString(strings.ReplaceAll(guid, "-", ""))))
+}
+
+func TestTopLevelBytesHaveNoLengthAfterAFrame(t *testing.T) {
+	fake, registry := fakeRegistry(t)
+	seed(fake, "plain", 1, sr.TypeAvro, `"bytes"`)
+	seed(fake, "decimal", 2, sr.TypeAvro, `{"type":"bytes","logicalType":"decimal","precision":5,"scale":2}`)
+	seed(fake, "union", 3, sr.TypeAvro, `["null","bytes"]`)
+	r := newReader(t, avroRoute, registry)
+	expect(t, decodeValue(r, frame(1, "\x04ab")), `"BGFi"`)
+	expect(t, decodeValue(r, frame(1, "")), `""`)
+	expect(t, decodeValue(r, frame(2, "\x02\x01")), `5.13`)
+	expect(t, decodeValue(r, frame(3, "\x02\x04ab")), `"YWI="`)
+	expect(t, decodeValue(avroReader(t, `"bytes"`), "\x04ab"), `"YWI="`)
+	r.Reset(&kgo.Record{Key: []byte(frame(1, "\x04ab"))})
+	key, err := r.Key(t.Context())
+	expect(t, outcome(r, key, err), `"BGFi"`)
+}
+
+func TestCiphertextIsStoredOnlyWhereItsRuleAllows(t *testing.T) {
+	for rules, want := range map[string]string{
+		`"domainRules":[{"name":"pii","kind":"TRANSFORM","mode":"WRITEREAD","type":"ENCRYPT"}]`:                          `rejected: rule "pii"`,
+		`"encodingRules":[{"name":"all","kind":"TRANSFORM","mode":"WRITEREAD","type":"ENCRYPT_PAYLOAD"}]`:                `rejected: rule "all"`,
+		`"domainRules":[{"name":"pii","kind":"TRANSFORM","mode":"WRITEREAD","type":"ENCRYPT","onFailure":"ERROR,NONE"}]`: `"x"`,
+		`"domainRules":[{"name":"pii","kind":"TRANSFORM","mode":"WRITEREAD","type":"ENCRYPT","disabled":true}]`:          `"x"`,
+		`"domainRules":[{"name":"valid","kind":"CONDITION","mode":"WRITE","type":"CEL"}]`:                                `"x"`,
+	} {
+		fake, registry := fakeRegistry(t)
+		fake.Intercept(func(w http.ResponseWriter, _ *http.Request) bool {
+			_, _ = io.WriteString(w, `{"subject":"t-value","schema":"\"string\"","ruleSet":{`+rules+`}}`)
+			return true
+		})
+		expect(t, decodeFrom(newReader(t, avroRoute, registry), "t", frame(1, "\x02x")), want)
 	}
 }
