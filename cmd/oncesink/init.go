@@ -55,6 +55,9 @@ func initCommand(s *settings) *cobra.Command {
 configuration. It needs only --brokers and --topic, and changes nothing unless
 you give --apply or --output.
 
+The key is one that the records declare or that the sample supports, or else
+each record's place in Kafka, under which no record is dropped.
+
 With --postgres-url and a table that exists, it proposes only the configuration
 and any index that is missing. --table, --key, --format and --group overrule its
 guesses. Secrets are written as references to environment variables.`,

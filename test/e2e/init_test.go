@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
@@ -16,15 +18,21 @@ import (
 
 const initColumnsSQL = `select string_agg(attname || ' ' || format_type(atttypid, null), ', ' order by attnum) from pg_attribute where attrelid = 't'::regclass and attnum > 0`
 
+const coordinateKey = "kafka_topic_id, kafka_partition, kafka_offset"
+
 // initAndLoad applies what init proposes, and runs with the file that it wrote.
-func initAndLoad(t *testing.T, env *harness.Env) harness.Result {
+func initAndLoad(t *testing.T, env *harness.Env, flags ...string) harness.Result {
 	file := filepath.Join(t.TempDir(), "proposed.yaml")
-	proposal := env.Run("init", "--apply", "-o", file).WantStatus(0)
+	proposal := env.Run(append([]string{"init", "--apply", "-o", file}, flags...)...).WantStatus(0)
+	loadProposed(t, env, file)
+	return proposal
+}
+
+func loadProposed(t *testing.T, env *harness.Env, file string) {
 	harness.Start(t, harness.Command{
 		Args: []string{"run", "-c", file, "--until-caught-up"}, Environ: []string{"ONCESINK_POSTGRES_URL=" + env.DatabaseURL},
 	}).Wait().WantStatus(0)
 	env.WantRows("select reason from oncesink.dead_letters")
-	return proposal
 }
 
 func TestInitProposesWhatLoadsTheSample(t *testing.T) {
@@ -46,8 +54,9 @@ func TestInitProposesWhatLoadsTheSample(t *testing.T) {
 		}, "id bigint, id_2 bigint, order bigint, x_drop_table_t bigint, home bigint, field bigint, xmin_2 bigint, a_b bigint, a_b_2 bigint, 名前 bigint, 2_j bigint", "id", 1},
 		"differing repeats": {[]string{`{"id":1,"version":1}`, `{"id":1,"version":2}`, `{"id":1,"version":2}`, `{"id":2,"version":1}`}, "id bigint, version bigint", "id, version", 3},
 		"spellings":         {[]string{`{"id":1}`, `{"_id":5,"id":2}`}, "id bigint, id_2 bigint", "id", 2},
-		"text":              {[]string{"GET /", "GET /"}, "value text, kafka_partition bigint, kafka_offset bigint", "kafka_partition, kafka_offset", 2},
-		"debezium":          {[]string{change("c", 1), change("u", 1), change("r", 2)}, "id bigint", "id", 2},
+		"text": {[]string{"GET /", "GET /"},
+			"value text, kafka_topic_id uuid, kafka_partition bigint, kafka_offset bigint", coordinateKey, 2},
+		"debezium": {[]string{change("c", 1), change("c", 1), change("r", 2)}, "id bigint", "id", 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -55,7 +64,11 @@ func TestInitProposesWhatLoadsTheSample(t *testing.T) {
 			for i, record := range c.records {
 				env.ProduceTo(env.Topic, 2*i/len(c.records), record)
 			}
-			if out := initAndLoad(t, env).WantStdout("Key: " + c.key + "\n").Stdout; strings.Contains(out, "\x1b") {
+			var flags []string
+			if c.key != coordinateKey {
+				flags = []string{"--key", strings.ReplaceAll(c.key, " ", "")} // the samples are too small to support one
+			}
+			if out := initAndLoad(t, env, flags...).WantStdout("Key: " + c.key + "\n").Stdout; strings.Contains(out, "\x1b") {
 				t.Errorf("an escape reached the terminal: %q", out)
 			}
 			env.WantRows(initColumnsSQL, c.columns)
@@ -82,12 +95,13 @@ func TestInitReadsTheSchemaOfAnEmptyTopic(t *testing.T) {
 			defer registry.Close()
 			registry.SeedSchema(env.Topic+"-value", 1, 1, sr.Schema{Schema: schema, Type: kind})
 			env.Set("schema_registry.url", registry.URL())
-			env.Run("init", "--apply").WantStatus(0).WantStdout("comes from its schema: "+strings.ToLower(kind.String()), "Key: id")
+			env.Run("init").WantStatus(0).WantStdout("Key: "+coordinateKey, "--key id")
+			env.Run("init", "--apply", "--key", "id").WantStatus(0).WantStdout("comes from its schema: "+strings.ToLower(kind.String()), "Key: id")
 			env.WantRows(initColumnsSQL, "id bigint, at timestamp with time zone, to_city text, m jsonb")
 			if kind == sr.TypeAvro {
 				env.Exec("drop table t")
 				env.Produce("\x00\x00\x00\x00\x01\x0e\x00\x08Oslo\x00")
-				initAndLoad(t, env)
+				initAndLoad(t, env, "--key", "id")
 				env.WantRows("select * from t", "7|NULL|Oslo|{}")
 			}
 		})
@@ -100,9 +114,10 @@ func TestInitProposesALedgerForAPartitionedTable(t *testing.T) {
 	for i, id := range []string{"a", "b", "c", "a"} {
 		env.Produce(fmt.Sprintf(`{"eventId":%q,"at":177232320%d000,"to":{"city":"Oslo"}}`, id, i))
 	}
-	initAndLoad(t, env).WantStdout("unique_by: ledger", `CREATE INDEX ON public.t ("event_id");`, "Against it: 1 repeat with a different at")
+	env.Run("init", "--apply").WantStatus(2).WantStderr("--key event_id")
+	initAndLoad(t, env, "--key", "event_id").WantStdout("unique_by: ledger", `CREATE INDEX ON public.t ("event_id");`, "Against it: 1 repeat with a different at")
 	env.WantRows("select event_id, city from t order by 1", "a|Oslo", "b|Oslo", "c|Oslo")
-	env.Run("init").WantStatus(0).WantStdout("needs no change")
+	env.Run("init", "--key", "event_id").WantStatus(0).WantStdout("needs no change")
 }
 
 func TestInitChangesNothingUnlessAsked(t *testing.T) {
@@ -142,4 +157,56 @@ func TestInitKeepsTheWholeValueOfAVeryWideRecord(t *testing.T) {
 	env.Produce(records...)
 	initAndLoad(t, env).WantStdout("too many fields", "Key: id\n")
 	env.WantRows("select count(*), count(value->'f399') from t", "50|50")
+}
+
+func TestInitKeysCloudEventsByTheirSourceAndID(t *testing.T) {
+	t.Parallel()
+	for name, table := range map[string]string{"new": "", "existing": "create table t(ce_source text, ce_id text, ce_type text, order_id int)"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			env := harness.New(t, harness.Options{SQL: table})
+			produce := func(source, id, kind string) {
+				env.ProduceRecords(&kgo.Record{Topic: env.Topic, Value: []byte(`{"order_id":7}`), Headers: []kgo.RecordHeader{
+					{Key: "ce_source", Value: []byte(source)}, {Key: "ce_id", Value: []byte(id)}, {Key: "ce_type", Value: []byte(kind)},
+				}})
+			}
+			produce("/shop", "1", "placed")
+			file := filepath.Join(t.TempDir(), "proposed.yaml")
+			env.Run("init", "--apply", "-o", file).WantStatus(0).WantStdout("Key: ce_source, ce_id\n")
+			produce("/shop", "1", "placed")
+			produce("/shop", "2", "paid")
+			produce("/depot", "1", "shipped")
+			loadProposed(t, env, file)
+			env.WantRows("select ce_type, order_id from t order by 1", "paid|7", "placed|7", "shipped|7")
+		})
+	}
+}
+
+func TestInitsFallbackKeyOutlivesTheTopic(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{Partitions: 1})
+	env.Produce(`{"action":"opened","sender":{"id":7}}`)
+	file := filepath.Join(t.TempDir(), "proposed.yaml")
+	env.Run("init", "--apply", "-o", file).WantStatus(0).WantStdout("Key: " + coordinateKey + "\n")
+	loadProposed(t, env, file)
+
+	admin := kadm.NewClient(env.NewClient())
+	if _, err := admin.DeleteTopic(t.Context(), env.Topic); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := admin.CreateTopic(t.Context(), 1, 1, nil, env.Topic); err != nil {
+		t.Fatal(err)
+	}
+	record := &kgo.Record{Topic: env.Topic, Value: []byte(`{"action":"closed","sender":{"id":7}}`)}
+	if err := env.NewClient().ProduceSync(t.Context(), record).FirstErr(); err != nil {
+		t.Fatal(err)
+	}
+	loadProposed(t, env, file)
+	env.WantRows("select action, kafka_offset from t order by 1", "closed|0", "opened|0")
+}
+
+func TestAMisspelledVariableStopsACommand(t *testing.T) {
+	t.Parallel()
+	result := harness.Start(t, harness.Command{Args: []string{"run"}, Environ: []string{"ONCESINK_TIMEZONE=Asia/Tokyo"}}).Wait()
+	result.WantStatus(2).WantStderr("ONCESINK_TIMEZONE: unknown variable; did you mean ONCESINK_TIME_ZONE?")
 }

@@ -3,9 +3,7 @@ package infer
 import (
 	"bytes"
 	"cmp"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -21,9 +19,6 @@ const (
 	retryShare = 0.25
 )
 
-// idWords end the name of an id.
-var idWords = []string{"id", "uuid", "guid", "ulid", "uid", "key"}
-
 // Candidate is how a list of columns fares as the key of the sample.
 type Candidate struct {
 	Columns  []string `json:"columns"`
@@ -33,9 +28,10 @@ type Candidate struct {
 	Different int      `json:"different_repeats"`
 	DiffersIn []string `json:"differs_in"`
 
-	// rank is how strongly the names suggest a key, and why says how.
-	rank int
+	rank rank
 	why  string
+	// binding is that of the declaration, if the candidate is one.
+	binding bool
 	// onlyTimes is set where the different repeats differ in nothing but times.
 	onlyTimes bool
 }
@@ -44,51 +40,89 @@ type Candidate struct {
 type part struct {
 	*Column
 	cells map[int]string
-	rank  int
+	rank  rank
 	why   string
 }
 
 // candidates returns what is worth considering, the likeliest first.
 func (s *study) candidates() []Candidate {
 	var parts []part
-	for i := range s.Proposal.Columns {
-		if p, ok := s.part(&s.Proposal.Columns[i]); ok {
+	for _, c := range s.keyable() {
+		if p, ok := s.part(c); ok {
 			parts = append(parts, p)
 		}
 	}
+	var candidates []Candidate
+	for _, declared := range s.declarations() {
+		if named := partsOf(parts, declared.fields); named != nil {
+			c := s.weigh(rankDeclared, declared.why, named...)
+			c.binding = declared.binding
+			candidates = append(candidates, c)
+		}
+	}
+	if named := partsOf(parts, s.kafkaKeyFields()); named != nil && len(s.keyFields.fields) > 0 {
+		rank := rankKafkaKeyFields
+		if !slices.ContainsFunc(named, func(p part) bool { return p.rank != rankActor }) {
+			rank = rankActor
+		}
+		candidates = append(candidates, s.weigh(rank, "The Kafka key is made of these fields.", named...))
+	}
+
+	repeatsKafkaKey := slices.ContainsFunc(parts, func(p part) bool { return p.field != s.kafkaKey && sameValues(p.field, s.kafkaKey) })
+	parts = slices.DeleteFunc(parts, func(p part) bool {
+		// Most ids in headers are those of traces and requests, which a retry changes.
+		return p.field.parent == s.headers && p.rank < rankID || p.field.parent == s.keyFields ||
+			p.field == s.kafkaKey && (repeatsKafkaKey || len(s.keyFields.fields) > 0)
+	})
 	slices.SortStableFunc(parts, func(a, b part) int { return cmp.Compare(b.rank, a.rank) })
-	candidates := s.kafkaKeyFields(parts)
 	for _, p := range parts {
-		if p.rank > 0 {
+		if p.rank > rankNone {
 			candidates = append(candidates, s.weigh(p.rank, p.why, p))
 		}
 	}
-	if key := s.kafkaKeyColumn(); s.Table == nil && len(s.usable) > 0 && !slices.ContainsFunc(parts, s.isKafkaKey) {
-		if p, ok := s.part(&key); ok {
-			candidates = append(candidates, s.weigh(1, "It is the Kafka key.", p))
+	candidates = append(candidates, s.pairs(parts, candidates)...)
+	slices.SortStableFunc(candidates, func(a, b Candidate) int { return cmp.Compare(b.rank, a.rank) })
+	return candidates
+}
+
+// partsOf returns the part of each field, or nil if one has none.
+func partsOf(parts []part, fields []*field) []part {
+	var named []part
+	for _, f := range fields {
+		i := slices.IndexFunc(parts, func(p part) bool { return p.field == f })
+		if i < 0 {
+			return nil
 		}
+		named = append(named, parts[i])
 	}
-	// A pair is an id and what tells that id's records apart: another id, a version or a time.
-	parts = slices.DeleteFunc(parts, func(p part) bool {
-		return p.rank == 0 && !isTime(p.Column) && !hasWord(p.Name, "version", "seq", "sequence", "revision", "line", "index", "type", "status")
+	return named
+}
+
+// pairs joins each id that the sample refutes with what may tell its records apart: another id, a version or a time.
+func (s *study) pairs(parts []part, singles []Candidate) []Candidate {
+	parts = slices.DeleteFunc(slices.Clone(parts), func(p part) bool {
+		return p.rank == rankNone && !isTime(p.Column) && !hasWord(p.Name, versionWords...) && !hasWord(p.Name, "line", "index", "type", "status")
 	})
 	parts = parts[:min(len(parts), maxParts)]
 	var pairs []Candidate
 	for i, first := range parts {
+		if !slices.ContainsFunc(singles, func(c Candidate) bool { return slices.Equal(c.Columns, []string{first.Name}) && c.refuted() }) {
+			continue
+		}
 		for _, second := range parts[i+1:] {
-			if first.rank > 0 {
-				// Two ids, or an id and a version, are a steadier key than one with a time, which a retry may change.
-				rank := 0
-				if isTime(second.Column) {
-					rank = -1
-				}
-				pairs = append(pairs, s.weigh(rank, "No one column tells the records apart, and these two do.", first, second))
+			rank := rankPair
+			switch {
+			case isTime(second.Column):
+				rank = rankTimedPair
+			case second.rank == rankActor:
+				rank = rankActor
+			case first.rank >= rankTopicID && hasWord(second.Name, versionWords...):
+				rank = rankVersioned
 			}
+			pairs = append(pairs, s.weigh(rank, "No one column tells the records apart, and these two do.", first, second))
 		}
 	}
-	candidates = append(candidates, pairs...)
-	slices.SortStableFunc(candidates, func(a, b Candidate) int { return cmp.Compare(b.rank, a.rank) })
-	return candidates
+	return pairs
 }
 
 func isTime(c *Column) bool {
@@ -99,63 +133,17 @@ func (s *study) part(c *Column) (part, bool) {
 	f, t := c.field, c.described.Type
 	if f == nil || len(f.values) < len(s.usable) || t.Kind == mapping.Array ||
 		slices.Contains([]string{"json", "jsonb", "bool", "float4", "float8"}, t.Name) ||
-		f.count(func(v []byte) bool { return len(v) > maxKeyBytes }) > 0 {
+		f.count(func(v []byte) bool { return len(v) > maxKeyBytes || string(v) == "" && f.parent == s.headers }) > 0 {
 		return part{}, false
 	}
 	cells, ok := s.try(f, mapping.Column{Type: t, Key: true}, c.entry)
 	p := part{Column: c, cells: cells}
-	p.rank, p.why = s.rank(p)
+	p.rank, p.why = s.rankColumn(c)
 	return p, ok
 }
 
-func (s *study) isKafkaKey(p part) bool {
-	return len(s.usable) > 0 && maps.EqualFunc(p.field.values, s.kafkaKey.values, func(a, b []byte) bool {
-		return bytes.Equal(bytes.Trim(a, `"`), bytes.Trim(b, `"`))
-	})
-}
-
-// rank judges a column by its name. That its values differ is not enough: so may a sample's prices.
-func (s *study) rank(p part) (int, string) {
-	last := lastWord(p.Name)
-	isID := slices.Contains(idWords, last)
-	subject := lastWord(strings.TrimSuffix(p.Name, last))
-	switch {
-	case isID && slices.Contains([]string{"event", "message", "msg", "idempotency", "dedup", "dedupe", "record"}, subject):
-		return 7, "Its name says that it identifies the record."
-	case isID && subject == "":
-		return 6, "Its name says that it identifies the record."
-	case isID && (hasWord(s.Route.Topic, subject, subject+"s", subject+"es") || hasWord(s.Route.Table, subject, subject+"s", subject+"es")):
-		return 5, "Its name says that it identifies what the topic is about."
-	case s.isKafkaKey(p):
-		return 4, "It equals the Kafka key."
-	case isID:
-		return 3, "Its name says that it is an id, though perhaps that of something else than the record."
-	case p.described.Type.OID == pgtype.UUIDOID:
-		return 2, "It is a UUID."
-	case slices.Contains([]string{"number", "no", "ref", "reference", "code", "sku", "serial", "hash", "email"}, last):
-		return 1, "Its name says that it may identify something."
-	}
-	return 0, ""
-}
-
-// kafkaKeyFields returns the columns that a structured Kafka key names, if every record has the same.
-func (s *study) kafkaKeyFields(parts []part) []Candidate {
-	for names, count := range s.keyFields {
-		var named []part
-		for name := range strings.SplitSeq(names, "\x00") {
-			i := slices.IndexFunc(parts, func(p part) bool { return p.field.parent == s.root && p.field.name == name })
-			if i < 0 || count < len(s.usable) {
-				return nil
-			}
-			named = append(named, parts[i])
-		}
-		return []Candidate{s.weigh(6, "The Kafka key is made of these fields.", named...)}
-	}
-	return nil
-}
-
 // weigh groups the sample by the parts, and compares each repeat with its key's first record.
-func (s *study) weigh(rank int, why string, parts ...part) Candidate {
+func (s *study) weigh(rank rank, why string, parts ...part) Candidate {
 	c := Candidate{rank: rank, why: why, DiffersIn: []string{}, onlyTimes: true}
 	for _, p := range parts {
 		c.Columns = append(c.Columns, p.Name)
@@ -192,11 +180,12 @@ func (s *study) weigh(rank int, why string, parts ...part) Candidate {
 	return c
 }
 
-// best takes the likeliest candidate that would drop no information. A record's
-// own id may have a few repeats with a new time, since that is what retries look like.
+// best takes the likeliest candidate that the sample supports. Where producers
+// declare an identity, no guess stands in for it: order_id does not identify an event about an order.
 func (s *study) best(candidates []Candidate) (Candidate, bool) {
+	onlyDeclared := s.isCaptured() || len(s.declarations()) > 0
 	for _, c := range candidates {
-		if c.Different == 0 || c.rank >= 5 && c.onlyTimes && float64(c.Different) <= retryShare*float64(len(s.usable)) {
+		if c.supported() && (c.rank == rankDeclared || !onlyDeclared) {
 			return c, true
 		}
 	}

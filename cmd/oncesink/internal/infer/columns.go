@@ -39,6 +39,10 @@ func (s *study) designColumns() {
 		fields = append(fields[:min(len(fields), maxColumns-1)], s.root)
 	}
 
+	// A table that stores the operation is a log, in which a change to a stored key would pass for a duplicate.
+	fields = slices.DeleteFunc(fields, func(f *field) bool { return f.parent == s.root && slices.Contains(operationFields, f.name) })
+	fields = append(s.cloudEventAttributes(), fields...)
+
 	// The user's entries keep their names, and then a top-level field keeps its own.
 	taken, named := newNames(), map[*field]string{}
 	var given []string
@@ -73,6 +77,7 @@ func (s *study) designColumns() {
 
 var kafkaTypes = map[mapping.Root]sqlType{
 	mapping.RootTopic: textType, mapping.RootPartition: bigintType, mapping.RootOffset: bigintType, mapping.RootTimestamp: timestamptzType,
+	mapping.RootTopicID: uuidType,
 }
 
 func newColumn(name, source string, t sqlType) Column {
@@ -84,6 +89,9 @@ func (s *study) designColumn(name string, f *field) Column {
 	types := append(f.likelyTypes(), jsonType)
 	if given := s.Route.Columns[name]; given.Epoch != "" || given.DateOrder != "" {
 		types = []sqlType{timestamptzType}
+	}
+	if f.parent == s.headers && !f.looksLikeTime() {
+		types = []sqlType{textType, jsonType} // each producer spells its ids in its own way
 	}
 	chosen, entry := types[0], config.Column{}
 	for _, t := range types {
@@ -119,7 +127,7 @@ func (s *study) noteEpoch(c Column) {
 
 // fieldOf finds a column's field: by its entry, by its whole path, or by a last name that only one field has.
 func (s *study) fieldOf(column string) *field {
-	all := append(s.root.all(), s.root, s.kafkaKey)
+	all := slices.Concat(s.root.all(), s.keyFields.all(), s.headers.fields, []*field{s.root, s.kafkaKey})
 	find := func(matches func(*field) bool) []*field {
 		return slices.DeleteFunc(slices.Clone(all), func(f *field) bool { return !matches(f) })
 	}
@@ -155,6 +163,8 @@ func (s *study) matchColumns() {
 			c.Source = string(coordinate)
 		} else if c.field == nil && c.Name == "kafka_key" {
 			c.field = s.kafkaKey
+		} else if header := s.headers.alike(c.Name); c.field == nil && header != nil && !isGiven && !described.HasDefault {
+			c.field = header
 		} else if c.field == nil && !s.root.isObject() && !described.HasDefault && !slices.ContainsFunc(s.Proposal.Columns, func(c Column) bool { return c.field == s.root }) {
 			c.field = s.root
 		}

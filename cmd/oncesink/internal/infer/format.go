@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -45,6 +44,7 @@ func (s *study) observe(ctx context.Context) error {
 	}
 
 	s.root, s.kafkaKey = newRoot(mapping.RootValue, len(s.Records)), newRoot(mapping.RootKey, len(s.Records))
+	s.keyFields, s.headers = newRoot(mapping.RootKey, len(s.Records)), newRoot(mapping.RootHeader, 0)
 	if example != nil && s.Route.Envelope == config.EnvelopeDebezium {
 		example, _ = reader.Field(example, "after")
 	}
@@ -54,10 +54,22 @@ func (s *study) observe(ctx context.Context) error {
 	if err := s.observeRecords(ctx); err != nil {
 		return err
 	}
+	s.noteChanges()
 	if len(s.usable) == 0 && example == nil {
 		return fmt.Errorf("no record in the sample of %s holds a row; try a larger --sample", s.Route.Topic)
 	}
 	return nil
+}
+
+func (s *study) noteChanges() {
+	switch {
+	case s.hasOperations() && len(s.Route.Skip) == 0:
+		s.note("Rows are only inserted, so Debezium's updates and deletes are dead letters. " +
+			"To pass over them, and keep each row as it was first created, set skip: [update, delete].")
+	case s.isCaptured() && !s.hasOperations():
+		s.note("These flattened events do not say which are updates, so those look like duplicates. " +
+			"Give ExtractNewRecordState add.fields=op.")
+	}
 }
 
 // decide makes route the one that is studied.
@@ -141,7 +153,8 @@ func isChange(r *decode.Reader, v *decode.Value) bool {
 	return has(r, v, "op", "before", "after") || has(r, v, "op", "source", "after") || has(r, v, "op", "source", "before")
 }
 
-var changeOps = map[string]config.Change{"u": config.ChangeUpdate, "d": config.ChangeDelete, "t": config.ChangeTruncate}
+// operationFields are those in which a flattened Debezium event gives its operation.
+var operationFields = []string{"__op", "__deleted"}
 
 func (s *study) detectEnvelope(ctx context.Context, declaresChanges bool) error {
 	route := s.Route
@@ -149,7 +162,6 @@ func (s *study) detectEnvelope(ctx context.Context, declaresChanges bool) error 
 		return s.decide(route)
 	}
 	var read, wrapped, changes int
-	var skip []config.Change
 	_, err := s.eachValue(ctx, func(_ int, r *decode.Reader, v *decode.Value) {
 		read++
 		if members, _ := r.Members(v); len(members) == 2 && has(r, v, "schema", "payload") {
@@ -160,10 +172,6 @@ func (s *study) detectEnvelope(ctx context.Context, declaresChanges bool) error 
 		}
 		if isChange(r, v) {
 			changes++
-			op, _ := r.Field(v, "op")
-			if change, ok := changeOps[string(op.Data())]; ok && !slices.Contains(skip, change) {
-				skip = append(skip, change)
-			}
 		}
 	})
 	if err != nil {
@@ -171,9 +179,7 @@ func (s *study) detectEnvelope(ctx context.Context, declaresChanges bool) error 
 	}
 	switch {
 	case declaresChanges || 2*changes > read:
-		if route.Envelope, route.Skip = config.EnvelopeDebezium, skip; len(skip) > 0 {
-			s.note("The sample has Debezium events other than inserts, which skip passes over: the table keeps each row as it was first created.")
-		}
+		route.Envelope = config.EnvelopeDebezium
 	case wrapped > 0:
 		route.Envelope = config.EnvelopeConnect
 	}
@@ -202,12 +208,14 @@ func (s *study) observeRecords(ctx context.Context) error {
 			s.kafkaKey.keep(r, key, at)
 		}
 		if key, err := r.KeyFields(ctx); err == nil && key.Kind == decode.Object {
-			members, _ := r.Members(key)
-			names := make([]string, len(members))
-			for i := range members {
-				names[i] = string(members[i].Name)
+			s.keyFields.observe(r, key, at)
+		}
+		for _, header := range s.Records[at].Headers {
+			// Header names match exactly, so no two spellings are one field.
+			if f := s.headers.child(header.Key, 0, nil); f != nil && header.Value != nil {
+				text := decode.Text(header.Value)
+				f.keep(r, &text, at)
 			}
-			s.keyFields[strings.Join(names, "\x00")]++
 		}
 	})
 	return err

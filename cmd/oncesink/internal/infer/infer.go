@@ -63,15 +63,17 @@ type study struct {
 	decoder  *decode.Decoder
 	// root is the records' value, and kafkaKey their key as a whole.
 	root, kafkaKey *field
-	// keyFields counts the Kafka keys that are objects, by their field names.
-	keyFields map[string]int
+	// keyFields holds the Kafka keys that are objects, and headers a field for each header's name.
+	keyFields, headers *field
+	// spares are the columns that a new table gets only if its key has them.
+	spares []Column
 	// usable are the positions of the records that decode.
 	usable []int
 }
 
 // Propose studies the input. It asks the registry for schemas, and touches no other server.
 func Propose(ctx context.Context, in Input) (*Proposal, error) {
-	s := &study{Input: in, Proposal: Proposal{Notes: []string{}}, keyFields: map[string]int{}}
+	s := &study{Input: in, Proposal: Proposal{Notes: []string{}}}
 	s.Route.Columns = maps.Clone(in.Route.Columns)
 	if err := s.observe(ctx); err != nil {
 		return nil, err
@@ -139,7 +141,7 @@ func (s *study) rehearse(ctx context.Context) error {
 	}
 	var unmapped []string
 	plan, err := mapping.NewPlan(s.Route, columns, s.decoder, func(field string) {
-		if !slices.Contains(unmapped, field) {
+		if !slices.Contains(unmapped, field) && !slices.Contains(operationFields, field) {
 			unmapped = append(unmapped, field)
 		}
 	})

@@ -21,6 +21,7 @@ type Key struct {
 
 func (s *study) chooseKey() error {
 	s.Proposal.Key = Key{Reasons: []string{}, Others: []Candidate{}}
+	s.designSpares()
 	candidates := s.candidates()
 	chosen, found := s.best(candidates)
 	var err error
@@ -30,49 +31,78 @@ func (s *study) chooseKey() error {
 	case s.Table != nil && len(s.Table.Keys) > 0:
 		chosen = s.indexedKey(chosen)
 	case !found && s.Table != nil:
-		err = fmt.Errorf("table %s has no unique index, and no columns tell the sample's records apart; name the key with --key", s.Table.Name)
+		err = &sink.UnsuitableError{Problem: fmt.Sprintf("table %s has no unique index, and the sample supports no key; name one with --key. %s",
+			s.Table.Name, s.doubt(candidates))}
 	case !found:
 		chosen = s.coordinates()
 	}
 	if err != nil {
 		return err
 	}
-	if slices.Equal(chosen.Columns, []string{s.kafkaKeyName()}) && s.column(chosen.Columns[0]) == nil {
-		s.Proposal.Columns = slices.Insert(s.Proposal.Columns, 0, s.kafkaKeyColumn())
-	}
+	used := slices.DeleteFunc(slices.Clone(s.spares), func(c Column) bool { return !slices.Contains(chosen.Columns, c.Name) })
+	s.Proposal.Columns = append(used, s.Proposal.Columns...)
 	s.Proposal.Key.Columns, s.Route.Key = chosen.Columns, chosen.Columns
 	s.explain(chosen)
+	if doubt := s.doubt(candidates); s.keyHas(mapping.RootOffset) && doubt != "" {
+		s.Proposal.Key.Reasons = append(s.Proposal.Key.Reasons, doubt)
+	}
+	listed := map[string]bool{strings.Join(chosen.Columns, ","): true}
 	for _, other := range candidates {
-		if len(s.Proposal.Key.Others) < 5 && len(other.Columns) == 1 && !slices.Equal(other.Columns, chosen.Columns) && other.Distinct > 0 {
+		if len(s.Proposal.Key.Others) < 5 && len(other.Columns) == 1 && !listed[other.Columns[0]] && other.Distinct > 0 {
+			listed[other.Columns[0]] = true
 			s.Proposal.Key.Others = append(s.Proposal.Key.Others, other)
 		}
 	}
 	s.guardExisting()
+	s.noteMissingTopicID()
 	return nil
+}
+
+// designSpares prepares a column for each header and for the Kafka key and its fields, in case the key needs one.
+func (s *study) designSpares() {
+	if s.Table != nil || len(s.usable) == 0 {
+		return
+	}
+	for _, f := range slices.Concat(s.headers.fields, s.keyFields.fields, []*field{s.kafkaKey}) {
+		if len(f.values) < len(s.usable) || slices.ContainsFunc(s.Proposal.Columns, func(c Column) bool { return c.field == f }) {
+			continue
+		}
+		name := f.columnName()
+		if f.source.Root == mapping.RootKey {
+			name = "kafka_" + snakeCase(f.source.String())
+		}
+		c := newColumn(s.freeName(name), f.source.String(), textType)
+		c.field, c.Example = f, f.example()
+		s.spares = append(s.spares, c)
+	}
+}
+
+// keyable returns the columns that a key may have. The spares come first, so that a header wins a tie with a field.
+func (s *study) keyable() []*Column {
+	var all []*Column
+	for _, columns := range [][]Column{s.spares, s.Proposal.Columns} {
+		for i := range columns {
+			all = append(all, &columns[i])
+		}
+	}
+	return all
 }
 
 func (s *study) column(name string) *Column {
-	if i := slices.IndexFunc(s.Proposal.Columns, func(c Column) bool { return c.Name == name }); i >= 0 {
-		return &s.Proposal.Columns[i]
+	all := s.keyable()
+	if i := slices.IndexFunc(all, func(c *Column) bool { return c.Name == name }); i >= 0 {
+		return all[i]
 	}
 	return nil
 }
 
-// freeName returns a name for a column that no field gives.
+// freeName returns a name that no column has.
 func (s *study) freeName(wanted string) string {
 	taken := newNames()
-	for _, c := range s.Proposal.Columns {
-		taken[c.Name] = c.field != s.kafkaKey
+	for _, c := range s.keyable() {
+		taken[c.Name] = true
 	}
 	return taken.take(wanted)
-}
-
-func (s *study) kafkaKeyName() string { return s.freeName("kafka_key") }
-
-func (s *study) kafkaKeyColumn() Column {
-	c := newColumn(s.kafkaKeyName(), string(mapping.RootKey), textType)
-	c.field, c.Example = s.kafkaKey, s.kafkaKey.example()
-	return c
 }
 
 // weighNamed weighs columns that were not chosen for their values.
@@ -89,12 +119,12 @@ func (s *study) weighNamed(why string, names []string) Candidate {
 		}
 		parts = append(parts, p)
 	}
-	return s.weigh(0, why, parts...)
+	return s.weigh(rankNone, why, parts...)
 }
 
 func (s *study) givenKey() (Candidate, error) {
 	var names, all []string
-	for _, c := range s.Proposal.Columns {
+	for _, c := range s.keyable() {
 		all = append(all, c.Name)
 	}
 	for _, name := range s.Route.Key {
@@ -123,7 +153,7 @@ func (s *study) indexedKey(inferred Candidate) Candidate {
 		}
 	}
 	for _, key := range s.Table.Keys {
-		if inferred.rank >= 5 && sameColumns(key, slices.Concat(inferred.Columns, s.Table.PartitionKey)) {
+		if inferred.rank >= rankVersioned && sameColumns(key, slices.Concat(inferred.Columns, s.Table.PartitionKey)) {
 			return inferred
 		}
 	}
@@ -134,13 +164,39 @@ func (s *study) indexedKey(inferred Candidate) Candidate {
 }
 
 // coordinates is the key of last resort, under which every record is a row.
+// A topic that is created again starts its offsets again, so its id is part of it.
 func (s *study) coordinates() Candidate {
-	c := Candidate{why: "No id tells the records apart, so their place in Kafka does. That stops redeliveries, but not a producer's retries: name a better key with --key."}
-	for _, root := range []mapping.Root{mapping.RootPartition, mapping.RootOffset} {
-		column := newColumn(s.freeName(snakeCase(string(root))), string(root), bigintType)
+	c := Candidate{why: "The sample supports no other key, so each record's place in Kafka is. That stops redeliveries, but not a producer's retries."}
+	for _, root := range []mapping.Root{mapping.RootTopicID, mapping.RootPartition, mapping.RootOffset} {
+		column := newColumn(s.freeName(snakeCase(string(root))), string(root), kafkaTypes[root])
 		s.Proposal.Columns, c.Columns = append(s.Proposal.Columns, column), append(c.Columns, column.Name)
 	}
 	return c
+}
+
+// keyHas reports whether one of the key's columns comes from root.
+func (s *study) keyHas(root mapping.Root) bool {
+	return slices.ContainsFunc(s.Proposal.Columns, func(c Column) bool { return c.Source == string(root) && slices.Contains(s.Route.Key, c.Name) })
+}
+
+func (s *study) noteMissingTopicID() {
+	if s.keyHas(mapping.RootOffset) && !s.keyHas(mapping.RootTopicID) {
+		s.note("If the topic is ever created again, this key will take its new records for duplicates: add a uuid column kafka_topic_id to it.")
+	}
+}
+
+// doubt says why the likeliest key was not taken, or nothing where there is none.
+func (s *study) doubt(candidates []Candidate) string {
+	if declared := s.declarations(); len(declared) > 0 {
+		return declared[0].why + " But some records lack that, or share it and differ."
+	}
+	for _, c := range candidates {
+		if !c.refuted() {
+			return fmt.Sprintf("Too little shows that %s identifies a record: %s. If it does, give --key %s.",
+				strings.Join(c.Columns, ", "), ui.Plural(c.Distinct, "distinct value"), strings.Join(c.Columns, ","))
+		}
+	}
+	return ""
 }
 
 func (s *study) explain(c Candidate) {

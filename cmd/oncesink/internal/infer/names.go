@@ -9,6 +9,8 @@ import (
 	"unicode"
 
 	"github.com/jackc/pgx/v5"
+
+	"oncesink/internal/mapping"
 )
 
 // maxNameBytes is where Postgres cuts a name.
@@ -31,6 +33,9 @@ func snakeCase(name string) string {
 // columnName joins the names on the way to a field: customer.firstName gives customer_first_name.
 func (f *field) columnName() string {
 	name := snakeCase(f.name)
+	if f.source.Root == mapping.RootHeader && strings.Contains(f.name, "-") {
+		return snakeCase(strings.ToLower(f.name)) // X-GitHub-Delivery has three words
+	}
 	if f.parent == nil || f.parent.parent == nil {
 		return name
 	}
