@@ -199,6 +199,7 @@ type Route struct {
 	KeySchema    Schema            `yaml:"key_schema"`
 	Envelope     Envelope          `yaml:"envelope" oneof:"none connect debezium"`
 	Skip         []Change          `yaml:"skip" oneof:"update delete truncate"`
+	Decimals     Decimals          `yaml:"decimals" oneof:"base64 string"`
 	TimeZone     *time.Location    `yaml:"time_zone"`
 	Columns      map[string]Column `yaml:"columns"`
 	// DeadLetterTopic also receives the route's dead letters.
@@ -261,6 +262,15 @@ const (
 	ChangeUpdate   Change = "update"
 	ChangeDelete   Change = "delete"
 	ChangeTruncate Change = "truncate"
+)
+
+// Decimals is the way in which Debezium's JSON spells a decimal, where no schema says so.
+type Decimals string
+
+// The values of decimals.
+const (
+	DecimalsBase64 Decimals = "base64"
+	DecimalsString Decimals = "string"
 )
 
 // Column overrides how one column is filled.

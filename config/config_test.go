@@ -124,7 +124,7 @@ routes:
   - topic: t
     table: t
     format: xml
-    skip: delete
+    key_space: k
 `))
 	equal(t, fmt.Sprint(err), `7 problems in the configuration:
   line 2: kafka.brokres: unknown setting; did you mean brokers?
@@ -133,7 +133,7 @@ routes:
   line 5: postgres.url: is required (or set ONCESINK_POSTGRES_URL)
   line 6: postgres.writers: must be at least 1
   line 10: routes[0].format: must be one of json, avro, protobuf, text
-  line 11: routes[0].skip: needs envelope: debezium`)
+  line 11: routes[0].key_space: needs unique_by: ledger`)
 }
 
 func TestAMistakeIsNamedAndNoSecretIsQuoted(t *testing.T) {

@@ -46,8 +46,8 @@ func (r *report) checkRoute(path string, route Route) {
 	if len(slices.Compact(slices.Sorted(slices.Values(route.Key)))) < len(route.Key) {
 		r.add(path+".key", "names a column twice")
 	}
-	if len(route.Skip) > 0 && route.Envelope != EnvelopeDebezium && !r.unread[path+".envelope"] {
-		r.add(path+".skip", "needs envelope: debezium")
+	if route.Decimals != "" && route.Format != FormatJSON {
+		r.add(path+".decimals", "needs format: json")
 	}
 	if route.KeySpace != "" && route.UniqueBy != UniqueByLedger && !r.unread[path+".unique_by"] {
 		r.add(path+".key_space", "needs unique_by: ledger")

@@ -71,7 +71,7 @@ func newRouteStats(name string, m *metrics.Metrics, log *zap.Logger) *routeStats
 
 func (s *routeStats) unmapped(field string) {
 	if _, seen := s.unmappedSeen.LoadOrStore(field, true); !seen {
-		s.log.Info("a field fills no column and is left out", zap.String("field", field))
+		s.log.Warn("a field fills no column and is left out", zap.String("field", field))
 	}
 }
 
@@ -168,8 +168,9 @@ func (c *Consumer) State() metrics.State {
 	return state
 }
 
-// reportProgress logs the rate, the totals and the lag at every interval.
+// reportProgress logs the rate, the totals and the lag at every interval, and the sources that never match.
 func (m *member) reportProgress() {
+	m.running.Go(m.warnOfUnmatched)
 	before, since := m.totals(), time.Now()
 	for m.cfg.Log.Interval > 0 && sleep(m.ctx, m.cfg.Log.Interval) {
 		var lag int64

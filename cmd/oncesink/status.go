@@ -173,6 +173,7 @@ func describeStatus(s *status.Status) string {
 	if total > 0 {
 		text += "\n" + letters.String()
 	}
+	text += describeFields(s.Fields)
 	if len(s.Partitions) > 0 {
 		text += "\n" + partitions.String()
 	}

@@ -175,6 +175,7 @@ var parseInteger = from(Number, func(_ *Reader, v Value) Value {
 
 // typed gives a payload the types that its schema declares.
 func (r *Reader) typed(t *connectType, v Value) (Value, error) {
+	r.hasSchema = true
 	if t == nil {
 		return v, nil
 	}

@@ -1,12 +1,13 @@
 package decode
 
 import (
+	"bytes"
 	"math"
 	"strconv"
 	"time"
 )
 
-// Debezium's stand-ins for Postgres's infinite timestamps.
+// Debezium's stand-ins for Postgres's infinite timestamps, beside the ends of an int64.
 const (
 	debeziumInfinity      = 9223372036825200000
 	debeziumMinusInfinity = -9223372036832400000
@@ -25,12 +26,15 @@ var connectTypes = map[string]conversion{
 	"io.debezium.time.Timestamp":              orInfinity(toTimestamp(LocalTimestamp, time.Millisecond)),
 	"io.debezium.time.MicroTimestamp":         orInfinity(toTimestamp(LocalTimestamp, time.Microsecond)),
 	"io.debezium.time.NanoTimestamp":          orInfinity(toTimestamp(LocalTimestamp, time.Nanosecond)),
+	"io.debezium.time.IsoDate":                from(String, withoutZone),
+	"io.debezium.time.IsoTime":                from(String, withoutZone),
+	"io.debezium.time.IsoTimestamp":           from(String, isoTimestamp),
 	"io.debezium.time.MicroDuration":          toDuration(time.Microsecond),
 	"io.debezium.time.NanoDuration":           toDuration(time.Nanosecond),
 	"io.debezium.time.Interval":               relabel(Interval),
 	"io.debezium.data.Uuid":                   relabel(UUID),
 	"io.debezium.data.VariableScaleDecimal":   scaledDecimal,
-	"io.debezium.data.Json":                   from(String, embeddedJSON),
+	"io.debezium.data.Json":                   unlessPlaceholder(from(String, embeddedJSON)),
 }
 
 // connectConversion returns nil for a name that needs no conversion.
@@ -41,27 +45,48 @@ func connectConversion(name string, parameter func(key string) string) conversio
 		if err != nil {
 			return from(Bytes, func(*Reader, Value) Value { return invalid("the decimal's schema gives no scale") })
 		}
-		return toDecimal(scale)
+		return unlessPlaceholder(toDecimal(scale))
 	case "io.debezium.data.Bits":
 		length, _ := strconv.Atoi(parameter("length"))
-		return toBits(length)
+		return unlessPlaceholder(from(Bytes, func(r *Reader, v Value) Value { return r.Bits(v.data, length) }))
 	default:
 		return connectTypes[name]
 	}
 }
 
+var infinity, minusInfinity = Text([]byte("infinity")), Text([]byte("-infinity"))
+
+func infinityOf(count int64) (Value, bool) {
+	switch count {
+	case debeziumInfinity, math.MaxInt64:
+		return infinity, true
+	case debeziumMinusInfinity, math.MinInt64:
+		return minusInfinity, true
+	default:
+		return Value{}, false
+	}
+}
+
 func orInfinity(convert conversion) conversion {
-	infinity, minusInfinity := Text([]byte("infinity")), Text([]byte("-infinity"))
 	return from(Int, func(r *Reader, v Value) Value {
-		switch v.n {
-		case debeziumInfinity:
-			return infinity
-		case debeziumMinusInfinity:
-			return minusInfinity
-		default:
-			return convert(r, v)
+		if text, ok := infinityOf(v.n); ok {
+			return text
 		}
+		return convert(r, v)
 	})
+}
+
+// withoutZone drops the Z that Debezium's Iso types put after values that have no zone.
+func withoutZone(_ *Reader, v Value) Value {
+	return Value{Kind: String, data: bytes.TrimSuffix(v.data, []byte("Z"))}
+}
+
+func isoTimestamp(r *Reader, v Value) Value {
+	var t time.Time
+	if !bytes.HasSuffix(v.data, []byte("Z")) || t.UnmarshalText(v.data) != nil {
+		return withoutZone(r, v)
+	}
+	return timestamp(LocalTimestamp, t.Unix(), int64(t.Nanosecond()))
 }
 
 func embeddedJSON(r *Reader, v Value) Value {
@@ -69,33 +94,34 @@ func embeddedJSON(r *Reader, v Value) Value {
 	if err != nil {
 		return invalid(err.Error())
 	}
+	if document.Kind == Null {
+		document.data = v.data
+	}
 	return document
 }
 
-// toBits writes little-endian bytes as ones and zeros. A string of no declared
+// Bits reads Debezium's little-endian bytes as a bit string. One of no declared
 // length has lost its leading zeros at the source.
-func toBits(length int) conversion {
-	return from(Bytes, func(r *Reader, v Value) Value {
-		bit := func(i int) byte {
-			if i/8 >= len(v.data) {
-				return 0
-			}
-			return v.data[i/8] >> (i % 8) & 1
+func (r *Reader) Bits(data []byte, length int) Value {
+	bit := func(i int) byte {
+		if i/8 >= len(data) {
+			return 0
 		}
-		width := 8 * len(v.data)
-		for width > 1 && bit(width-1) == 0 {
-			width--
-		}
-		if length < math.MaxInt32 {
-			width = max(width, length)
-		}
-		if err := r.spend(width / valueBytes); err != nil {
-			return invalid(err.Error())
-		}
-		text := r.text
-		for i := width - 1; i >= 0; i-- {
-			text = append(text, '0'+bit(i))
-		}
-		return Value{Kind: String, data: r.keep(text)}
-	})
+		return data[i/8] >> (i % 8) & 1
+	}
+	width := 8 * len(data)
+	for width > 1 && bit(width-1) == 0 {
+		width--
+	}
+	if length < math.MaxInt32 {
+		width = max(width, length)
+	}
+	if err := r.spend(width / valueBytes); err != nil {
+		return invalid(err.Error())
+	}
+	text := r.text
+	for i := width - 1; i >= 0; i-- {
+		text = append(text, '0'+bit(i))
+	}
+	return Value{Kind: Bits, data: r.keep(text)}
 }

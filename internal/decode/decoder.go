@@ -27,6 +27,8 @@ type Decoder struct {
 	skip        []config.Change
 	recordBytes int
 	registry    *Registry
+	// debeziumDecimals is set where the route says how Debezium spells decimals, and so that its records are Debezium's.
+	debeziumDecimals bool
 	// connectSchemas is keyed by a schema's JSON text.
 	connectSchemas *lru.Cache[string, *connectSchema]
 }
@@ -42,6 +44,7 @@ func NewDecoder(route config.Route, limits config.Limits, registry *Registry) (*
 		value:          part{side: valueSide, format: cmp.Or(route.Format, config.FormatJSON)},
 		key:            part{side: keySide, format: route.KeyFormat},
 	}
+	d.debeziumDecimals = route.Decimals != ""
 	if err := d.value.prepare(route.Schema, registry); err != nil {
 		return nil, err
 	}

@@ -76,6 +76,9 @@ func TestOnlyDebeziumInsertsAndSnapshotsAreRows(t *testing.T) {
 		{`{"op":"m"}`, "rejected: op is none of"},
 		{`{"op":"c","after":null}`, "rejected: no row"},
 		{`{"id":1}`, "rejected: envelope: connect"},
+		{`{"id":1,"op":"d","__op":"c"}`, `{"id":1,"op":"d","__op":"c"}`},
+		{`{"id":1,"__op":"u"}`, "rejected: keep: last"},
+		{`{"id":1,"__deleted":true}`, "skip"},
 	} {
 		expect(t, decodeValue(r, c[0]), c[1])
 	}

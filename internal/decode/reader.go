@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"oncesink/config"
 )
 
 // Reader decodes one record at a time, in memory that it reuses.
@@ -19,6 +17,11 @@ type Reader struct {
 
 	value, key, keyFields Value
 	lastValue, lastKey    lastSchemas
+
+	change             Change
+	before, headerCode Value
+	// hasSchema is set once a schema has typed the part of the record that is being read.
+	hasSchema bool
 }
 
 // lastSchemas spares a run of records with one schema the shared caches and their locks.
@@ -40,24 +43,14 @@ func (r *Reader) Reset(record *kgo.Record) {
 	r.reset(r.size)
 }
 
-// Value decodes the record's value and takes it out of its envelope. The error
-// is ErrSkip, a *RejectError, or a failure to get a schema from the registry.
+// Value returns the row that the record inserts. The error is ErrSkip,
+// a *RejectError, or a failure to get a schema from the registry.
 func (r *Reader) Value(ctx context.Context) (*Value, error) {
-	if r.record.Value == nil {
-		return nil, ErrSkip
-	}
-	var err error
-	if r.value, err = r.read(ctx, &r.decoder.value, r.record.Value, &r.lastValue); err != nil {
+	c, err := r.Change(ctx)
+	if err != nil {
 		return nil, err
 	}
-	switch envelope := r.decoder.envelope; {
-	case envelope != config.EnvelopeNone && r.value.Kind == Null:
-		// Connect writes a tombstone as a null payload.
-		return nil, ErrSkip
-	case envelope == config.EnvelopeDebezium:
-		r.value, err = r.changedRow(&r.value)
-	}
-	return &r.value, err
+	return c.Row, r.decoder.Insertable(c, false)
 }
 
 // Key decodes the record's key for use as a whole. It is text unless key_format
@@ -68,7 +61,11 @@ func (r *Reader) Key(ctx context.Context) (*Value, error) {
 
 // KeyFields is Key for paths into the key: what Key takes as text by default, it parses as JSON.
 func (r *Reader) KeyFields(ctx context.Context) (*Value, error) {
-	return r.readKey(ctx, &r.decoder.keyFields, &r.keyFields)
+	r.hasSchema = false
+	key, err := r.readKey(ctx, &r.decoder.keyFields, &r.keyFields)
+	cameAsJSON := key.Kind == Object && key.data != nil
+	r.change.SchemalessKey = cameAsJSON && r.isSchemaless()
+	return key, err
 }
 
 func (r *Reader) readKey(ctx context.Context, p *part, into *Value) (*Value, error) {

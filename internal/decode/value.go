@@ -26,6 +26,7 @@ const (
 	Timestamp           // Time: an instant
 	LocalTimestamp      // Time: a wall clock of no zone, to be read in UTC
 	Interval            // Data: an ISO 8601 duration, such as P1M2DT-3.5S
+	Bits                // Data: a bit string, as ones and zeros
 	Object              // Reader.Members
 	Array               // Reader.Members
 	Invalid             // Err: a field that rejects its record only if it is used
@@ -33,7 +34,7 @@ const (
 
 var kindNames = [...]string{
 	"null", "boolean", "integer", "float", "double", "number", "decimal", "string", "bytes", "uuid",
-	"date", "time", "timestamp", "local timestamp", "interval", "object", "array", "invalid value",
+	"date", "time", "timestamp", "local timestamp", "interval", "bit string", "object", "array", "invalid value",
 }
 
 // String names the kind for a message.
@@ -77,6 +78,14 @@ func (v *Value) setText(text []byte) {
 	}
 }
 
+// Boolean returns a Bool.
+func Boolean(truth bool) Value {
+	if truth {
+		return Value{Kind: Bool, n: 1}
+	}
+	return Value{Kind: Bool}
+}
+
 // Integer returns an Int.
 func Integer(n int64) Value { return Value{Kind: Int, n: n} }
 
@@ -90,7 +99,13 @@ func Instant(t time.Time) Value {
 
 func float(kind Kind, f float64) Value { return Value{Kind: kind, n: int64(math.Float64bits(f))} }
 
+// Unreadable returns an Invalid value.
+func Unreadable(reason string) Value { return invalid(reason) }
+
 func invalid(reason string) Value { return Value{Kind: Invalid, data: []byte(reason)} }
+
+// IsJSONNull reports whether a Null is the JSON document null, which a field of type JSON tells from no value.
+func (v *Value) IsJSONNull() bool { return v.Kind == Null && v.data != nil }
 
 // Bool returns the value of a Bool.
 func (v *Value) Bool() bool { return v.n != 0 }
@@ -101,7 +116,7 @@ func (v *Value) Int() int64 { return v.n }
 // Float returns the value of a Float32 or a Float64.
 func (v *Value) Float() float64 { return math.Float64frombits(uint64(v.n)) }
 
-// Data returns the bytes of a Number, Decimal, String, Bytes, UUID or Interval.
+// Data returns the bytes of a Number, Decimal, String, Bytes, UUID, Interval or Bits.
 func (v *Value) Data() []byte { return v.data }
 
 // Time returns a Date, a Timestamp or a LocalTimestamp, in UTC.

@@ -13,7 +13,7 @@ import (
 
 var errKeyRounded = errors.New("the key would be rounded to fit its type: widen the column, or set round: true in its entry under columns")
 
-// encodeFunc appends a value that is neither Null nor Invalid. Its errors hold
+// encodeFunc appends a value that is neither NULL nor Invalid. Its errors hold
 // nothing of the value, since they become a dead letter's reason.
 type encodeFunc func(e *Encoder, dst []byte, v *decode.Value) ([]byte, error)
 
@@ -24,9 +24,16 @@ type codec struct {
 	text func(dst, value []byte) []byte
 	// takesArrays is set where an array is one value of the type, not a list of them.
 	takesArrays bool
+	// takesNull is set where JSON's null is a value of the type.
+	takesNull bool
 	// guarded is set where Postgres's own text input would break a rule of the
 	// mapping, so that even text inside a literal must pass through encode.
 	guarded bool
+}
+
+// isNull reports whether a value, or its absence, is NULL in the type.
+func (c *codec) isNull(v *decode.Value) bool {
+	return v == nil || v.Kind == decode.Null && (!c.takesNull || !v.IsJSONNull())
 }
 
 func (c *codec) appendText(dst, value []byte) []byte {
@@ -39,8 +46,9 @@ func (c *codec) appendText(dst, value []byte) []byte {
 // rules are the settings that hold for a column and for every value nested in it.
 type rules struct {
 	config.Column
-	zone *time.Location
-	key  bool
+	zone     *time.Location
+	decimals config.Decimals
+	key      bool
 }
 
 // exact reports whether a value that would be rounded must be rejected instead.
@@ -50,6 +58,8 @@ func (r *rules) exact() bool { return r.key && !r.Round }
 type codecBuilder struct {
 	rules
 	layout *layout
+	// reportsAs is the source of the value being built for, where the fields that a composite drops are reported.
+	reportsAs *Source
 }
 
 func (b *codecBuilder) build(t *Type) (codec, error) {

@@ -20,7 +20,7 @@ var (
 // appendElement writes a value inside a literal: quoted, or as null says.
 func (e *Encoder) appendElement(dst []byte, c *codec, v *decode.Value, null string) ([]byte, error) {
 	switch {
-	case v == nil || v.Kind == decode.Null:
+	case c.isNull(v):
 		return append(dst, null...), nil
 	case v.Kind == decode.Invalid:
 		return dst, v.Err()
@@ -91,7 +91,11 @@ type arrayType struct {
 
 func (b *codecBuilder) array(t *Type) (codec, error) {
 	element, err := b.build(t.Elem)
-	return containerCodec(&arrayType{element, cmp.Or(t.Elem.Delimiter, ',')}, element.guarded, true), err
+	return arrayCodec(t, element), err
+}
+
+func arrayCodec(t *Type, element codec) codec {
+	return containerCodec(&arrayType{element, cmp.Or(t.Elem.Delimiter, ',')}, element.guarded, true)
 }
 
 func (a *arrayType) build(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
@@ -216,9 +220,16 @@ type attribute struct {
 
 func (b *codecBuilder) composite(t *Type) (codec, error) {
 	c := &compositeType{fields: b.layout.newMatcher()}
+	if b.reportsAs != nil {
+		c.fields.reportAs(*b.reportsAs)
+	}
 	guarded := false
 	for _, a := range t.Attributes {
-		built, err := b.build(a.Type)
+		inner := *b
+		if b.reportsAs != nil {
+			inner.reportsAs = new(b.reportsAs.then(FieldStep(a.Name)))
+		}
+		built, err := inner.build(a.Type)
 		if err != nil {
 			return codec{}, err
 		}

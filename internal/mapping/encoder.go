@@ -19,6 +19,8 @@ var (
 	errKeyAbsent = errors.New("the record has no value for this key column: if it has one under another name, say so under columns")
 	errKeyNull   = errors.New("the value is null, and the column is part of the key")
 	errAmbiguous = errors.New("several fields match when case, _ and - are ignored, and none exactly: choose one under columns")
+
+	notJSON = decode.Unreadable("the path leads into a string that starts as JSON does, but is not valid JSON")
 )
 
 // Encoder turns records into rows, in memory that it reuses.
@@ -26,16 +28,23 @@ var (
 type Encoder struct {
 	plan   *Plan
 	reader *decode.Reader
-	// found is indexed by place, and so are parts and raw for the places of roots.
+	change *decode.Change
+	// found is indexed by place. So are parts, for the values that the Encoder makes, and raw.
 	found  []found
 	parts  []decode.Value
 	raw    [][]byte
 	caches []fieldCache
+	// headers stand for the record's headers in a match: each has a header's name, and its position as its value.
+	headers     []decode.Value
+	headerNames []byte
+	// unmatched holds the configured sources that this Encoder has yet to see matched.
+	unmatched []*watchedSource
 	// topicID is the value of kafka.topic_id.
 	topicID decode.Value
 	// unmapped counts fields for TakeUnmapped.
 	unmapped int
-	// number and scratch last only while one scalar is encoded.
+	// number, retyped and scratch last only while one scalar is encoded.
+	retyped decode.Value
 	number  decimal
 	scratch []byte
 }
@@ -43,12 +52,13 @@ type Encoder struct {
 // NewEncoder returns an Encoder for the plan.
 func (p *Plan) NewEncoder() *Encoder {
 	e := &Encoder{
-		plan:   p,
-		reader: p.decoder.NewReader(),
-		found:  make([]found, p.layout.places),
-		parts:  make([]decode.Value, p.layout.places),
-		raw:    make([][]byte, p.layout.places),
-		caches: make([]fieldCache, p.layout.matchers),
+		plan:      p,
+		reader:    p.decoder.NewReader(),
+		found:     make([]found, p.layout.places),
+		parts:     make([]decode.Value, p.layout.places),
+		raw:       make([][]byte, p.layout.places),
+		caches:    make([]fieldCache, p.layout.matchers),
+		unmatched: slices.Clone(p.coverage.sources),
 	}
 	for i := range e.caches {
 		e.caches[i].byName = map[string]*field{}
@@ -99,6 +109,8 @@ func (e *Encoder) read(ctx context.Context, rec *kgo.Record) error {
 			return err
 		}
 	}
+	e.fillMarks()
+	e.watchSources()
 	return nil
 }
 
@@ -116,13 +128,14 @@ func (e *Encoder) readRoot(ctx context.Context, r *root, rec *kgo.Record) (*deco
 		}
 		return e.reader.Key(ctx)
 	case RootHeader:
-		header := lastHeader(rec, r.header)
-		if header == nil {
-			return nil, nil
-		}
-		if *part, e.raw[r.place] = (decode.Value{}), header.Value; header.Value != nil {
-			*part = decode.Text(header.Value)
-		}
+		e.readHeaders(&r.node, rec.Headers)
+		return nil, nil
+	case RootOp:
+		return e.change.Code, nil
+	case RootBefore:
+		return e.reader.Before(e.change)
+	case RootSource:
+		return e.change.Source, nil
 	case RootTopic:
 		e.raw[r.place] = append(e.raw[r.place][:0], rec.Topic...)
 		*part = decode.Text(e.raw[r.place])
@@ -141,8 +154,11 @@ func (e *Encoder) readRoot(ctx context.Context, r *root, rec *kgo.Record) (*deco
 	return part, nil
 }
 
-func (e *Encoder) readValue(ctx context.Context) (*decode.Value, error) {
-	v, err := e.reader.Value(ctx)
+func (e *Encoder) readValue(ctx context.Context) (_ *decode.Value, err error) {
+	if e.change, err = e.reader.Change(ctx); err != nil {
+		return nil, err
+	}
+	v, err := e.change.Row, e.plan.decoder.Insertable(e.change, e.plan.changes.logs(e.change))
 	switch {
 	case err != nil || !e.plan.needsObject || v.Kind == decode.Object:
 		return v, err
@@ -153,23 +169,47 @@ func (e *Encoder) readValue(ctx context.Context) (*decode.Value, error) {
 		"the record's value is of type %s, not an object with fields: to store it whole, take a column from value under columns", v.Kind)}
 }
 
-func lastHeader(rec *kgo.Record, name string) *kgo.RecordHeader {
-	for i := range slices.Backward(rec.Headers) {
-		if rec.Headers[i].Key == name {
-			return &rec.Headers[i]
+// readHeaders fills the places of the headers that columns name.
+func (e *Encoder) readHeaders(n *node, headers []kgo.RecordHeader) {
+	e.headers, e.headerNames = e.headers[:0], e.headerNames[:0]
+	for i := range headers {
+		start := len(e.headerNames)
+		e.headerNames = append(e.headerNames, headers[i].Key...)
+		e.headers = append(e.headers, decode.Integer(int64(i)))
+		e.headers[i].Name = e.headerNames[start:]
+	}
+	e.match(n.fields, e.headers)
+	for _, child := range n.named {
+		at, part := &e.found[child.place], &e.parts[child.place]
+		if at.value == nil {
+			continue
+		}
+		raw := headers[at.value.Int()].Value
+		at.value, *part, e.raw[child.place] = part, decode.Value{}, raw
+		if raw != nil {
+			*part = decode.Text(raw)
 		}
 	}
-	return nil
 }
 
 // descend fills the places beneath a node. Those that the value lacks stay absent.
 func (e *Encoder) descend(n *node) error {
-	v := e.found[n.place].value
+	at := e.found[n.place]
+	v := at.value
 	if v == nil || n.isLeaf() {
 		return nil
 	}
-	if v.Kind == decode.Invalid && len(n.named)+len(n.items) > 0 {
-		return v.Err()
+	// The value itself is left as its format has it: a line of text has no fields.
+	if v.Kind == decode.String && v != e.change.Row && n.leadsInto(v.Data()) {
+		var err error
+		if e.parts[n.place], err = e.reader.ParseJSON(v.Data()); err != nil {
+			e.parts[n.place] = notJSON
+		}
+		v = &e.parts[n.place]
+	}
+	if at.ambiguous || v.Kind == decode.Invalid {
+		e.spoil(n, found{value: v, ambiguous: at.ambiguous})
+		return nil
 	}
 	members, err := e.reader.Members(v)
 	if err != nil {
@@ -195,6 +235,18 @@ func (e *Encoder) descend(n *node) error {
 	return nil
 }
 
+// spoil passes what is wrong with a node to every place beneath it, so that the rejection names a column.
+func (e *Encoder) spoil(n *node, fault found) {
+	for _, child := range n.named {
+		e.found[child.place] = fault
+		e.spoil(child.node, fault)
+	}
+	for _, child := range n.items {
+		e.found[child.place] = fault
+		e.spoil(child.node, fault)
+	}
+}
+
 func (e *Encoder) appendCell(dst []byte, column *Planned) ([]byte, error) {
 	at := &e.found[column.place]
 	switch v := at.value; {
@@ -204,7 +256,7 @@ func (e *Encoder) appendCell(dst []byte, column *Planned) ([]byte, error) {
 		return appendLength(dst, lengthDefault), nil
 	case at.ambiguous:
 		return dst, errAmbiguous
-	case v == nil || v.Kind == decode.Null:
+	case column.codec.isNull(v):
 		if column.Key {
 			return dst, errKeyNull
 		}
@@ -215,12 +267,24 @@ func (e *Encoder) appendCell(dst []byte, column *Planned) ([]byte, error) {
 		return dst, v.Err()
 	}
 	start := len(dst)
-	dst, err := column.codec.encode(e, appendLength(dst, 0), at.value)
+	encode := column.codec.encode
+	if e.isSchemaless(column) {
+		encode = column.schemaless
+	}
+	dst, err := encode(e, appendLength(dst, 0), at.value)
 	if err != nil {
 		return dst, err
 	}
 	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-frameSize))
 	return dst, nil
+}
+
+func (e *Encoder) isSchemaless(column *Planned) bool {
+	c := e.change
+	if c.Schemaless != c.SchemalessKey && column.source.Root == RootKey {
+		return c.SchemalessKey
+	}
+	return c.Schemaless
 }
 
 func appendLength(dst []byte, length int32) []byte {

@@ -13,8 +13,7 @@ type layout struct {
 // root is a part of the Kafka record.
 type root struct {
 	node
-	kind   Root
-	header string
+	kind Root
 	// structured is set on the key as read for paths into it, not as a whole.
 	structured bool
 }
@@ -39,6 +38,12 @@ type indexedNode struct {
 
 func (n *node) isLeaf() bool { return n.fields == nil && len(n.items) == 0 }
 
+// leadsInto reports whether text starts as the JSON object or array that the ways onward expect.
+func (n *node) leadsInto(text []byte) bool {
+	text = trimSpace(text)
+	return len(text) > 0 && (text[0] == '{' && len(n.named) > 0 || text[0] == '[' && len(n.items) > 0)
+}
+
 func (l *layout) newPlace() int {
 	l.places++
 	return l.places - 1
@@ -46,7 +51,7 @@ func (l *layout) newPlace() int {
 
 func (l *layout) newMatcher() *matcher {
 	l.matchers++
-	return &matcher{id: l.matchers - 1, exact: map[string]target{}, loose: map[string][]int{}}
+	return &matcher{id: l.matchers - 1, exact: map[string]target{}, looseColumns: map[string][]int{}, looseSteps: map[string][]int{}}
 }
 
 func (l *layout) matcherOf(n *node) *matcher {
@@ -63,11 +68,8 @@ func (l *layout) root(source Source) *node {
 		l.roots = []*root{{node: node{place: l.newPlace()}, kind: RootValue}}
 	}
 	want := &root{kind: source.Root, structured: source.Root == RootKey && len(source.Path) > 0}
-	if source.Root == RootHeader {
-		want.header = source.Path[0].Field
-	}
 	for _, r := range l.roots {
-		if r.kind == want.kind && r.header == want.header && r.structured == want.structured {
+		if r.kind == want.kind && r.structured == want.structured {
 			return &r.node
 		}
 	}
@@ -76,12 +78,9 @@ func (l *layout) root(source Source) *node {
 	return &want.node
 }
 
-// placeOf returns the place of a source, whose field names must match exactly.
+// placeOf returns the place of a source.
 func (l *layout) placeOf(source Source) int {
 	n := l.root(source)
-	if source.Root == RootHeader {
-		return n.place
-	}
 	for _, step := range source.Path {
 		if step.Index < 0 {
 			n = l.field(n, step.Field)
@@ -104,7 +103,7 @@ func (l *layout) field(n *node, name string) *node {
 		return n.named[i].node
 	}
 	child := &node{place: l.newPlace()}
-	l.matcherOf(n).addExact(name, child.place)
+	l.matcherOf(n).addStep(name, child.place)
 	n.named = append(n.named, namedNode{name, child})
 	return child
 }

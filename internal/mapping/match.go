@@ -2,29 +2,27 @@ package mapping
 
 import (
 	"bytes"
-	"sync"
 
 	"oncesink/internal/decode"
 )
 
-// OtherFields is reported in place of an unmapped field's name once a plan has
-// seen too many names, and for a name that is too long.
-const OtherFields = "(other fields)"
-
 const (
-	maxUnmappedNames = 256
-	maxCachedFields  = 4096
-	maxNameBytes     = 256
+	maxCachedFields = 4096
+	maxNameBytes    = 256
 )
 
-// matcher says which places an object's fields fill.
+// matcher says which places an object's fields, or a record's headers, fill.
 type matcher struct {
 	// id finds the matcher's fieldCache in an Encoder.
 	id    int
 	exact map[string]target
-	// loose is keyed by folded name.
-	loose           map[string][]int
+	// looseColumns and looseSteps are keyed by folded name: that of a column, or of a step in a path.
+	looseColumns, looseSteps map[string][]int
+	// seen holds the names that records have had here, where a path leads through.
+	seen            nameSet
 	reportsUnmapped bool
+	// prefix comes before the name of an unmapped field.
+	prefix string
 }
 
 type target struct {
@@ -34,16 +32,18 @@ type target struct {
 	claimed bool
 }
 
-func (m *matcher) addExact(name string, place int) {
+func (m *matcher) addStep(name string, place int) {
 	t := m.exact[name]
 	t.places = append(t.places, place)
 	m.exact[name] = t
+	folded := FoldName(name)
+	m.looseSteps[folded] = append(m.looseSteps[folded], place)
 }
 
 func (m *matcher) addByName(name string, place int) {
 	m.exact[name] = target{places: append(m.exact[name].places, place), claimed: true}
 	folded := FoldName(name)
-	m.loose[folded] = append(m.loose[folded], place)
+	m.looseColumns[folded] = append(m.looseColumns[folded], place)
 }
 
 // found is what a record holds at a place.
@@ -109,43 +109,21 @@ func (e *Encoder) lookUp(m *matcher, cache *fieldCache, name []byte) *field {
 		cache.byName[f.name] = f
 	}
 	t := m.exact[string(name)]
-	f.exact, f.loose = t.places, nil
+	e.scratch = appendFolded(e.scratch[:0], name)
+	f.exact, f.loose = t.places, f.loose[:0]
 	if !t.claimed {
-		e.scratch = appendFolded(e.scratch[:0], name)
-		f.loose = m.loose[string(e.scratch)]
+		f.loose = append(f.loose, m.looseColumns[string(e.scratch)]...)
 	}
-	if f.unmapped = m.reportsUnmapped && len(f.exact)+len(f.loose) == 0; f.unmapped {
-		e.plan.unmapped(e.plan.names.intern(name))
+	if len(t.places) == 0 { // A field that something names exactly is no other path's.
+		f.loose = append(f.loose, m.looseSteps[string(e.scratch)]...)
+	}
+	if len(m.looseSteps) > 0 {
+		m.seen.intern(name)
+	}
+	isMark := m.prefix == "" && (string(name) == decode.OpField || string(name) == decode.DeletedField)
+	if f.unmapped = m.reportsUnmapped && len(f.exact)+len(f.loose) == 0 && !isMark; f.unmapped {
+		e.scratch = append(append(e.scratch[:0], m.prefix...), name...)
+		e.plan.unmapped(e.plan.names.intern(e.scratch))
 	}
 	return f
-}
-
-// TakeUnmapped returns how many top-level fields have filled no column since it
-// was last called. They are counted only where the plan reports their names.
-func (e *Encoder) TakeUnmapped() (n int) {
-	n, e.unmapped = e.unmapped, 0
-	return n
-}
-
-// nameSet bounds the names of unmapped fields, which end up in logs and metrics.
-type nameSet struct {
-	mu    sync.Mutex
-	names map[string]string
-}
-
-func (s *nameSet) intern(name []byte) string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if known, ok := s.names[string(name)]; ok {
-		return known
-	}
-	if len(s.names) == maxUnmappedNames || len(name) == 0 || len(name) > maxNameBytes {
-		return OtherFields
-	}
-	if s.names == nil {
-		s.names = map[string]string{}
-	}
-	added := string(name)
-	s.names[added] = added
-	return added
 }

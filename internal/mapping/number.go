@@ -1,6 +1,7 @@
 package mapping
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"math"
@@ -36,6 +37,13 @@ func (e *Encoder) decimalOf(v *decode.Value, unit config.Epoch) (*decimal, error
 		text = e.scratch
 	case decode.Float32, decode.Float64:
 		e.scratch = appendFloatDigits(e.scratch[:0], v)
+		text = e.scratch
+	case decode.Bits:
+		n, err := strconv.ParseUint(cmp.Or(borrow(text), "0"), 2, 64)
+		if err != nil {
+			return nil, errRange
+		}
+		e.scratch = strconv.AppendUint(e.scratch[:0], n, 10)
 		text = e.scratch
 	case decode.Date, decode.Timestamp, decode.LocalTimestamp:
 		return e.countOf(v, unit)
@@ -121,11 +129,14 @@ func (r *rules) integerOf(e *Encoder, v *decode.Value) (int64, error) {
 	return d.whole()
 }
 
-func (b *codecBuilder) numeric(t *Type) codec {
+func numericBounds(t *Type) (precision, scale int, bounded bool) {
 	modifier := t.Modifier - varlenaHeader
-	bounded := modifier >= 0
 	// The scale is a signed number in the low eleven bits.
-	precision, scale := int(modifier>>16), int(modifier<<21>>21)
+	return int(modifier >> 16), int(modifier << 21 >> 21), modifier >= 0
+}
+
+func (b *codecBuilder) numeric(t *Type) codec {
+	precision, scale, bounded := numericBounds(t)
 	return codec{
 		guarded: b.key,
 		text:    numericText,

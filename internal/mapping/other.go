@@ -8,6 +8,8 @@ import (
 	"oncesink/internal/decode"
 )
 
+const moneyScale = 2
+
 var errOneByte = errors.New(`the text is longer than the one byte of type "char"`)
 
 // other serves the remaining base types, which are known by name since an
@@ -90,14 +92,13 @@ func coordinates(brackets string) encodeFunc {
 
 // encodeMoney spells numbers out, since money's input has no exponents.
 func (r *rules) encodeMoney(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
-	const cents = 2
 	d, err := e.decimalOf(v, "")
 	switch {
 	case err != nil && v.Kind == decode.String:
 		return encodeText(e, dst, v)
 	case err != nil:
 		return dst, err
-	case r.exact() && !d.fits(cents):
+	case r.exact() && !d.fits(moneyScale):
 		return dst, errKeyRounded
 	}
 	return d.appendText(dst), nil

@@ -28,6 +28,8 @@ type Plan struct {
 	needsObject bool
 	unmapped    func(field string)
 	names       nameSet
+	changes     changeRules
+	coverage    coverage
 }
 
 // Planned is a column with the way in which it is filled.
@@ -37,6 +39,9 @@ type Planned struct {
 	Binary bool
 
 	codec codec
+	// schemaless encodes the column's values in Debezium's JSON that has no schema.
+	schemaless encodeFunc
+	source     Source
 	// place is where the column's value is found, in a record that has one.
 	place int
 	// verbatim is set where a bytea column takes a part of the record as it came.
@@ -48,8 +53,8 @@ type Planned struct {
 func (p *Planned) AppendText(dst, value []byte) []byte { return p.codec.appendText(dst, value) }
 
 // NewPlan plans how the route's records fill the columns. Encoders call
-// unmapped, unless it is nil, at least once for each top-level field that
-// fills no column. The names come from a bounded set; see OtherFields.
+// unmapped, unless it is nil, at least once for each field that fills no
+// column, a nested one by its path. The names come from a bounded set; see OtherFields.
 func NewPlan(route config.Route, columns []Column, dec *decode.Decoder, unmapped func(field string)) (*Plan, error) {
 	p := &Plan{decoder: dec, unmapped: unmapped}
 	var keys, others []Planned
@@ -79,6 +84,12 @@ func NewPlan(route config.Route, columns []Column, dec *decode.Decoder, unmapped
 		}
 	}
 	slices.Sort(p.Missing)
+	p.changes = planChanges(p.Columns)
+	for i := range p.Columns {
+		if column := &p.Columns[i]; route.Columns[column.Name].From != "" {
+			p.coverage.sources = append(p.coverage.sources, &watchedSource{column: column})
+		}
+	}
 	if err := p.planValue(route); err != nil {
 		return nil, err
 	}
@@ -99,27 +110,48 @@ func checkGenerated(route config.Route, column Column) error {
 
 func (p *Plan) planColumn(route config.Route, column Column) (Planned, error) {
 	entry := route.Columns[column.Name]
+	source, place, err := p.locate(route, column.Name)
+	if err != nil {
+		return Planned{}, err
+	}
 	builder := codecBuilder{
-		rules:  rules{Column: entry, zone: cmp.Or(route.TimeZone, time.UTC), key: column.Key},
+		rules:  rules{Column: entry, zone: cmp.Or(route.TimeZone, time.UTC), decimals: route.Decimals, key: column.Key},
 		layout: &p.layout,
+	}
+	if p.unmapped != nil && source.Root == RootValue {
+		builder.reportsAs = &source
 	}
 	codec, err := builder.build(column.Type)
 	if err != nil {
 		return Planned{}, err
 	}
-	planned := Planned{Column: column, Binary: codec.text != nil, codec: codec}
-	if entry.From == "" {
-		planned.place = p.layout.placeByName(p.layout.root(Source{Root: RootValue}), column.Name)
-		return planned, nil
+	schemaless := codec
+	if source.isRowField() {
+		schemaless, err = builder.schemaless(column.Type, codec)
 	}
-	source, err := ParseSource(entry.From)
+	whole := source.Root == RootHeader || len(source.Path) == 0
+	return Planned{
+		Column: column, Binary: codec.text != nil,
+		codec: codec, schemaless: schemaless.encode, source: source, place: place,
+		verbatim: whole && column.Type.OID == pgtype.ByteaOID && entry.Encoding == "",
+	}, err
+}
+
+// locate returns a column's source and its place.
+func (p *Plan) locate(route config.Route, column string) (Source, int, error) {
+	from := route.Columns[column].From
+	if from == "" {
+		value := Source{Root: RootValue}
+		return value.then(FieldStep(column)), p.layout.placeByName(p.layout.root(value), column), nil
+	}
+	source, err := ParseSource(from)
 	if err != nil {
-		return Planned{}, err
+		return Source{}, 0, err
 	}
-	planned.place = p.layout.placeOf(source)
-	whole := len(source.Path) == 0 || source.Root == RootHeader
-	planned.verbatim = whole && column.Type.OID == pgtype.ByteaOID && entry.Encoding == ""
-	return planned, nil
+	if (source.Root == RootBefore || source.Root == RootSource) && route.Envelope != config.EnvelopeDebezium {
+		return Source{}, 0, fmt.Errorf("%s needs envelope: debezium", source.Root)
+	}
+	return source, p.layout.placeOf(source), nil
 }
 
 // planValue decides what the columns, taken together, ask of a record's value.
@@ -132,6 +164,9 @@ func (p *Plan) planValue(route config.Route) error {
 	if p.needsObject && route.Format == config.FormatText {
 		return errors.New("format text has no fields to match with columns: say which column takes the text, as in columns: {line: value}")
 	}
-	p.layout.matcherOf(value).reportsUnmapped = p.unmapped != nil
+	if p.unmapped != nil {
+		p.layout.matcherOf(value)
+		p.reportUnmapped(value, Source{Root: RootValue})
+	}
 	return nil
 }

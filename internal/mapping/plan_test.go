@@ -109,7 +109,7 @@ func TestPathsLeadIntoTheValue(t *testing.T) {
 	expectRows(t, newPlan(t, route, columns...),
 		`{"address":{"zip":1,"city":"Zürich"},"items":[{},{"sku":"s"}],"a.b":true}`, "Zürich|1|s|true",
 		`{"address":null,"items":[{"sku":"s"}],"city":"no"}`, "NULL|DEFAULT|NULL|NULL",
-		`{"address":{"zip":null,"City":"no"},"items":{"0":1,"1":{"sku":"no"}}}`, "NULL|NULL|NULL|NULL",
+		`{"address":{"zip":null,"City":"Oslo"},"items":{"0":1,"1":{"sku":"no"}}}`, "Oslo|NULL|NULL|NULL",
 	)
 	expectRows(t, newPlan(t, from("v", "value[0]"), textColumns("v")...), `["a"]`, "a")
 }
@@ -162,15 +162,15 @@ func TestUnmappedFieldsAreReportedUnderBoundedNames(t *testing.T) {
 	must(t, err)
 	record := `{"userId":1,"extra":2,"address":{"zip":3}}`
 	expectRows(t, plan, record, "1|NULL", record, "1|NULL")
-	if len(counts) != 1 || counts["extra"] == 0 {
-		t.Errorf("reported %v, want only extra", counts)
+	if len(counts) != 2 || counts["extra"] == 0 || counts["address.zip"] == 0 {
+		t.Errorf("reported %v, want only extra and address.zip", counts)
 	}
 	var pairs []string
 	for i := range 2 * maxCachedFields {
 		pairs = append(pairs, fmt.Sprintf(`{"f%d":0,"%sUserId":1}`, i, strings.Repeat("_", i%300)), "1|NULL")
 	}
 	expectRows(t, plan, pairs...)
-	if len(counts) != maxUnmappedNames+1 || counts[OtherFields] != 2*maxCachedFields-maxUnmappedNames+1 {
+	if len(counts) != maxUnmappedNames+1 || counts[OtherFields] != 2*maxCachedFields-maxUnmappedNames+2 {
 		t.Errorf("reported %d names, and %d other fields", len(counts), counts[OtherFields])
 	}
 }
@@ -204,6 +204,7 @@ func TestParseSource(t *testing.T) {
 	for text, want := range map[string]string{
 		"value": "value", " key.a ": "key.a", "value.a.b[0][12].c d": "value.a.b[0][12].c d", "kafka.offset": "kafka.offset",
 		`value["a.b"]`: `value."a.b"`, `value.'it''s'.""`: `value."it's".""`, "header.a.b": `header."a.b"`,
+		"change.op": "change.op", "change.before.a[0]": "change.before.a[0]", "change.op.a": "", "change": "", "change.after": "",
 		"": "", "values": "", "kafka.key": "", "header": "", "header.": "", "header[0]": "", "value.": "", "value..a": "",
 		"value[-1]": "", "value[0": "", "value[a]": "", `value."a`: "", `value."a"b`: "",
 	} {

@@ -3,6 +3,7 @@ package mapping
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -17,6 +18,9 @@ const (
 	RootValue     Root = "value"
 	RootKey       Root = "key"
 	RootHeader    Root = "header"
+	RootOp        Root = "change.op"
+	RootBefore    Root = "change.before"
+	RootSource    Root = "change.source"
 	RootTopic     Root = "kafka.topic"
 	RootTopicID   Root = "kafka.topic_id"
 	RootPartition Root = "kafka.partition"
@@ -27,7 +31,7 @@ const (
 // Source says where in a record a column's value is.
 type Source struct {
 	Root Root
-	// Path leads into the value or the key. For a header it is the name alone.
+	// Path leads into the value, the key or a part of a change. For a header it is the name alone.
 	Path []Step
 }
 
@@ -41,7 +45,20 @@ type Step struct {
 // FieldStep is the step to an object's field.
 func FieldStep(name string) Step { return Step{Field: name, Index: -1} }
 
-var errUnknownRoot = errors.New("a source is value, value.a.b[0], key, key.a, header.name, " +
+func (s Source) then(step Step) Source { return Source{s.Root, append(slices.Clone(s.Path), step)} }
+
+func (s Source) isField(root Root, name string) bool {
+	return s.Root == root && len(s.Path) == 1 && s.Path[0] == FieldStep(name)
+}
+
+// isRowField reports whether the source is a field of a row or of its key, or an item of one.
+// Debezium encodes those. What lies deeper is the application's own JSON.
+func (s Source) isRowField() bool {
+	return (s.Root == RootValue || s.Root == RootKey || s.Root == RootBefore) && len(s.Path) > 0 &&
+		!slices.ContainsFunc(s.Path[1:], func(step Step) bool { return step.Index < 0 })
+}
+
+var errUnknownRoot = errors.New("a source is value, value.a.b[0], key, key.a, header.name, change.op, change.before.a, change.source.a, " +
 	"kafka.topic, kafka.topic_id, kafka.partition, kafka.offset or kafka.timestamp")
 
 // ParseSource reads the source of a columns entry. A field name that holds
@@ -57,12 +74,15 @@ func ParseSource(text string) (Source, error) {
 
 func parseSource(text string) (Source, error) {
 	switch root := Root(text); root {
-	case RootTopic, RootTopicID, RootPartition, RootOffset, RootTimestamp:
+	case RootOp, RootTopic, RootTopicID, RootPartition, RootOffset, RootTimestamp:
 		return Source{Root: root}, nil
 	}
 	end := nameEnd(text)
+	if part, ok := strings.CutPrefix(text, "change."); ok {
+		end = len(text) - len(part) + nameEnd(part)
+	}
 	root, rest := Root(text[:end]), text[end:]
-	if root != RootValue && root != RootKey && root != RootHeader {
+	if !slices.Contains([]Root{RootValue, RootKey, RootHeader, RootBefore, RootSource}, root) {
 		return Source{}, errUnknownRoot
 	}
 	// Headers are flat and often have dots in their names.

@@ -88,6 +88,7 @@ func boundedKey(limit int, padded bool) encodeFunc {
 func jsonCodec(prefix string) codec {
 	return codec{
 		takesArrays: true,
+		takesNull:   true,
 		text:        func(dst, value []byte) []byte { return append(dst, value[len(prefix):]...) },
 		encode: func(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
 			out, err := e.reader.AppendJSON(append(dst, prefix...), v)

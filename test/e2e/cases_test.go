@@ -3,11 +3,13 @@ package e2e
 import (
 	"bytes"
 	"cmp"
+	"encoding/hex"
 	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.yaml.in/yaml/v3"
@@ -20,11 +22,59 @@ import (
 type recordCase struct {
 	Name, Setup, Table, Columns, Want string
 	Route, Blames                     []string
-	Records                           []*string
-	Dead                              []int64
+	Records                           []*caseRecord
+	Dead                              []int
 
 	// schema keeps the case's table and types apart from the others', and names its route.
 	schema, topic string
+	// sent holds the records, with the offsets that they were given.
+	sent []*kgo.Record
+}
+
+// caseRecord is written as its value alone, or as a map. A nil one is a tombstone.
+type caseRecord struct {
+	Value, Key *string
+	KeyHex     string `yaml:"key_hex"`
+	Headers    yaml.Node
+	Partition  int32
+	// At is in seconds after caseEpoch.
+	At *int64
+}
+
+var caseEpoch = time.Now().Add(-time.Hour).Truncate(time.Second)
+
+func (r *caseRecord) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind == yaml.ScalarNode {
+		return node.Decode(&r.Value)
+	}
+	type fields caseRecord
+	return node.Decode((*fields)(r))
+}
+
+func (r *caseRecord) build(t *testing.T, topic string, position int) *kgo.Record {
+	record := &kgo.Record{Topic: topic, Key: fmt.Append(nil, "k", position)}
+	if r == nil {
+		return record
+	}
+	record.Partition = r.Partition
+	if r.Value != nil {
+		record.Value = []byte(*r.Value)
+	}
+	if r.Key != nil {
+		record.Key = []byte(*r.Key)
+	}
+	if r.KeyHex != "" {
+		var err error
+		record.Key, err = hex.DecodeString(r.KeyHex)
+		mustPass(t, err)
+	}
+	for pair := range slices.Chunk(r.Headers.Content, 2) {
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: pair[0].Value, Value: []byte(pair[1].Value)})
+	}
+	if r.At != nil {
+		record.Timestamp = caseEpoch.Add(time.Duration(*r.At) * time.Second)
+	}
+	return record
 }
 
 // oddSettings are a server's habits of reading and writing text, on which no value may depend.
@@ -64,8 +114,11 @@ func TestEveryCaseHoldsWithRedisUpOrDownAtAnyBatchSizeAndTwice(t *testing.T) {
 	source := harness.New(t, harness.Options{})
 	for i := range cases {
 		c := &cases[i]
-		c.schema, c.topic, c.Table = fmt.Sprint("case", i), source.NewTopic(1), cmp.Or(c.Table, "t")
-		source.ProduceRecords(c.records()...)
+		c.schema, c.topic, c.Table = fmt.Sprint("case", i), source.NewTopic(c.partitions()), cmp.Or(c.Table, "t")
+		for position, record := range c.Records {
+			c.sent = append(c.sent, record.build(t, c.topic, position))
+		}
+		source.ProduceRecords(c.sent...)
 	}
 	down := proxyTo(t, testservers.RedisURL(t))
 	down.Refuse()
@@ -86,9 +139,13 @@ func TestEveryCaseHoldsWithRedisUpOrDownAtAnyBatchSizeAndTwice(t *testing.T) {
 				for _, c := range cases {
 					c.prepare(env)
 				}
-				for _, run := range []string{"first", "second"} {
-					env.Set("kafka.group", env.Group+run)
-					env.Load()
+				for _, run := range []string{"first", "second", "replay"} {
+					if run == "replay" {
+						env.Run("replay", "--from", "earliest").WantStatus(0)
+					} else {
+						env.Set("kafka.group", env.Group+run)
+						env.Load()
+					}
 					letters := env.DeadLetters()
 					for _, c := range cases {
 						t.Run(run+" run/"+c.Name, func(t *testing.T) { c.check(t, env.For(t), letters) })
@@ -99,15 +156,14 @@ func TestEveryCaseHoldsWithRedisUpOrDownAtAnyBatchSizeAndTwice(t *testing.T) {
 	}
 }
 
-func (c recordCase) records() []*kgo.Record {
-	records := make([]*kgo.Record, len(c.Records))
-	for i, value := range c.Records {
-		records[i] = &kgo.Record{Topic: c.topic, Key: fmt.Append(nil, "k", i)}
-		if value != nil {
-			records[i].Value = []byte(*value)
+func (c recordCase) partitions() int {
+	count := 1
+	for _, record := range c.Records {
+		if record != nil {
+			count = max(count, int(record.Partition)+1)
 		}
 	}
-	return records
+	return count
 }
 
 // prepare makes the case's table, a table of the same types with the wanted rows, and the route.
@@ -129,16 +185,17 @@ func (c recordCase) check(t *testing.T, env *harness.Env, letters []harness.Dead
 	if !slices.Equal(got, want) {
 		t.Errorf("rows\n got %.200q\nwant %.200q", got, want)
 	}
-	var dead []int64
+	var dead []int
 	var blames, reasons []string
-	records := c.records()
-	for _, letter := range letters {
-		if letter.Route != c.schema {
-			continue
-		}
-		dead, blames, reasons = append(dead, letter.Offset), append(blames, letter.Column), append(reasons, letter.Reason)
-		if sent := records[letter.Offset]; !bytes.Equal(letter.Value, sent.Value) || !bytes.Equal(letter.Key, sent.Key) {
-			t.Errorf("dead letter %d does not hold the record's bytes", letter.Offset)
+	for position, sent := range c.sent {
+		for _, letter := range letters {
+			if letter.Route != c.schema || letter.Partition != int(sent.Partition) || letter.Offset != sent.Offset {
+				continue
+			}
+			dead, blames, reasons = append(dead, position), append(blames, letter.Column), append(reasons, letter.Reason)
+			if !bytes.Equal(letter.Value, sent.Value) || !bytes.Equal(letter.Key, sent.Key) {
+				t.Errorf("dead letter %d does not hold the record's bytes", position)
+			}
 		}
 	}
 	if !slices.Equal(dead, c.Dead) || c.Blames != nil && !slices.Equal(blames, c.Blames) {

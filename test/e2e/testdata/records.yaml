@@ -1,11 +1,12 @@
 # Records that trip Kafka-to-Postgres sinks, each with its right result. The inputs are made up.
 #   setup    SQL that makes the table t (or the table named in `table`)
 #   route    further lines of the route in the config
-#   records  values, in order, on one partition; null is a tombstone; the Kafka key is "k<position>"
+#   records  in order. A string is a value and null a tombstone, on partition 0 with the Kafka key "k<position>".
+#            A map gives value, key or key_hex, headers, partition and at (seconds after a fixed time).
 #   want     every row of the table, as SQL VALUES over all its columns (or those named in `columns`)
 #   dead     positions, from 0, of the records that become dead letters
 #   blames   the column that each dead letter names, where the case checks it
-# Every case gives the same result with Redis up or down, at any batch size, and when run twice.
+# Every case gives the same result with Redis up or down, at any batch size, when run twice, and after a replay.
 
 - name: first record of a key wins
   setup: create table t(id text primary key, v text)

@@ -29,6 +29,8 @@ type Sample struct {
 	Different int `json:"different_duplicates"`
 	// Unmapped names the fields that fill no column, in alphabetical order.
 	Unmapped []string `json:"unmapped_fields"`
+	// Unmatched lists the configured sources that no record has.
+	Unmatched []mapping.Unmatched `json:"unmatched_sources"`
 	// Columns starts with the key's.
 	Columns  []string `json:"columns"`
 	Shown    []Record `json:"shown_rows"`
@@ -143,6 +145,7 @@ func (t *trial) try(ctx context.Context, records []*kgo.Record, topicIDs map[str
 			return fmt.Errorf("decode the sample: %w", err)
 		}
 	}
+	t.Unmatched = append([]mapping.Unmatched{}, t.table.Plan.Unmatched()...)
 	previews, err := t.table.Preview(ctx, entries)
 	if err != nil {
 		return fmt.Errorf("try the sample's rows: %w", err)
@@ -225,7 +228,21 @@ func (t *trial) judge() {
 		t.on.add(Warning, "", "records share a key but differ (%s): %s.\nOnly the first is stored. Unless these are retries, the key needs another column.",
 			ui.Plural(t.Different, "duplicate"), t.conflict)
 	}
+	for _, u := range t.Unmatched {
+		t.on.add(Warning, "", "%s", DescribeUnmatched(u))
+	}
 	if len(t.Unmapped) > 0 {
 		t.on.add(Warning, "", "these fields fill no column, and are dropped: %s", ui.Shorten(strings.Join(t.Unmapped, ", "), 300))
 	}
+}
+
+// DescribeUnmatched says which source was never found, in text that is safe on a terminal.
+func DescribeUnmatched(u mapping.Unmatched) string {
+	const width = 100
+	text := fmt.Sprintf("column %s: %s was found in 0 of %s",
+		ui.Shorten(u.Column, width), ui.Shorten(u.Source, width), ui.Plural(u.Records, "record"))
+	if u.Nearest != "" {
+		text += "; the nearest name is " + ui.Shorten(u.Nearest, width)
+	}
+	return text
 }

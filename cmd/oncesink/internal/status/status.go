@@ -15,6 +15,7 @@ import (
 	"oncesink/config"
 	"oncesink/consumer"
 	"oncesink/dedupe"
+	"oncesink/internal/decode"
 	"oncesink/sink"
 )
 
@@ -27,6 +28,8 @@ type Status struct {
 	Group       Group              `json:"group"`
 	Partitions  []Partition        `json:"partitions"`
 	DeadLetters []sink.ReasonCount `json:"dead_letters"`
+	// Fields is empty unless Kafka and Postgres both answered.
+	Fields []Fields `json:"fields"`
 	// Redis is nil where it is not configured, or gave no answer.
 	Redis  *dedupe.Info `json:"redis"`
 	Errors Errors       `json:"errors"`
@@ -81,11 +84,15 @@ type Observer struct {
 	cache  *dedupe.Cache
 	// waiting spares a stuck partition a fetch at every reading.
 	waiting map[place]waitingRecord
+	// fields holds each route's last sample.
+	fields   map[string]Fields
+	registry func() (*decode.Registry, error)
 }
 
 // NewObserver prepares the connections. It waits for no server.
 func NewObserver(ctx context.Context, cfg *config.Config, log *zap.Logger) (o *Observer, err error) {
-	o = &Observer{cfg: cfg, waiting: map[place]waitingRecord{}}
+	o = &Observer{cfg: cfg, waiting: map[place]waitingRecord{}, fields: map[string]Fields{}}
+	o.registry = sync.OnceValues(func() (*decode.Registry, error) { return decode.NewRegistry(cfg.Registry) })
 	if o.db, err = sink.Open(ctx, cfg.Postgres); err != nil {
 		return nil, err
 	}
@@ -139,6 +146,7 @@ func (o *Observer) Read(ctx context.Context) *Status {
 	behind := o.combine(s, view, stored)
 	ask(&s.Errors.Kafka, func(ctx context.Context) error { return o.ageLags(ctx, s, behind) })
 	asking.Wait()
+	o.readFields(ctx, s, view)
 	return s
 }
 
