@@ -23,20 +23,31 @@ type column struct {
 	// defaultSQL is the expression that fills the column when it is left out.
 	defaultSQL      string
 	constantDefault bool
+	// identity is set for both kinds. One that is ALWAYS counts as generated, unless the route names it.
+	identity bool
+	// sequence is the name of the one that fills the column, if any.
+	sequence string
+	// sequenceDenied is set for an identity column whose sequence the role may not call itself.
+	sequenceDenied bool
+	// named is set where the route has an entry for it under columns.
+	named bool
 }
 
 // selfFilling reports whether Postgres makes up a new value for each row.
 func (c column) selfFilling() bool { return c.Generated || c.HasDefault && !c.constantDefault }
 
 type attributeRow struct {
-	Name      string
-	Type      uint32
-	Modifier  int32
-	Declared  string
-	NotNull   bool
-	Generated bool
-	Default   string
-	Constant  bool
+	Name           string
+	Type           uint32
+	Modifier       int32
+	Declared       string
+	NotNull        bool
+	Generated      bool
+	Default        string
+	Constant       bool
+	Identity       bool
+	Sequence       string
+	SequenceDenied bool
 }
 
 // A default is constant when its expression calls no function but casts.
@@ -45,10 +56,18 @@ select a.attname::text, a.atttypid, a.atttypmod, format_type(a.atttypid, a.attty
 	a.attgenerated <> '' or a.attidentity = 'a',
 	case when a.attidentity <> '' then format('nextval(%L)', pg_get_serial_sequence(a.attrelid::regclass::text, a.attname))
 		else coalesce(pg_get_expr(d.adbin, d.adrelid), pg_get_expr(t.typdefaultbin, 0), '') end,
-	a.attidentity = '' and coalesce(d.adbin::text, t.typdefaultbin::text, '') !~ 'SQLVALUEFUNCTION|:funcformat [03] '
+	a.attidentity = '' and coalesce(d.adbin::text, t.typdefaultbin::text, '') !~ 'SQLVALUEFUNCTION|:funcformat [03] ',
+	a.attidentity <> '', coalesce(s.name, ''), a.attidentity <> '' and not coalesce(has_sequence_privilege(s.oid, 'usage, update'), false)
 from pg_attribute a
 join pg_type t on t.oid = a.atttypid
 left join pg_attrdef d on d.adrelid = a.attrelid and d.adnum = a.attnum
+left join lateral (
+	select oid, format('%s.%I', relnamespace::regnamespace, relname) from pg_class where relkind = 'S' and oid in (
+		select objid from pg_depend where classid = 'pg_class'::regclass and deptype = 'i'
+			and (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, a.attrelid, a.attnum)
+		union all
+		select refobjid from pg_depend where (classid, objid, refclassid) = ('pg_attrdef'::regclass, d.oid, 'pg_class'::regclass))
+	limit 1) as s (oid, name) on true
 where a.attrelid = $1::oid and a.attnum > 0 and not a.attisdropped order by a.attnum`
 
 func readAttributes(ctx context.Context, tx pgx.Tx, relation uint32) ([]attributeRow, error) {
@@ -74,6 +93,7 @@ func readColumns(ctx context.Context, tx pgx.Tx, relation uint32) ([]column, []u
 			Column:   mapping.Column{Name: a.Name, Type: typ, NotNull: a.NotNull, HasDefault: a.Default != "", Generated: a.Generated},
 			declared: a.Declared, base: base.SQL, arrayOID: base.Array,
 			defaultSQL: a.Default, constantDefault: a.Constant,
+			identity: a.Identity, sequence: a.Sequence, sequenceDenied: a.SequenceDenied,
 		}
 	}
 	return columns, slices.AppendSeq(types.composites, maps.Keys(types.rows)), nil

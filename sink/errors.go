@@ -48,6 +48,8 @@ const (
 	codeLimitExceeded      = "54000"
 	codeLockTimeout        = "55P03"
 	codeCancelled          = "57014"
+	codeDataCorrupted      = "XX001"
+	codeIndexCorrupted     = "XX002"
 )
 
 // action is what an error calls for.
@@ -60,8 +62,8 @@ const (
 	retry
 	// reject blames a row.
 	reject
-	// examine is hold, unless a value raises the error by itself: the input
-	// functions of tsquery, ltree, hstore and others use the classes of broken SQL.
+	// examine is hold, unless the row is shown to be the cause. The input functions of tsquery, ltree, hstore
+	// and others use the classes of broken SQL, and a trigger or an extension may raise anything.
 	examine
 )
 
@@ -75,10 +77,16 @@ func classify(err error) action {
 		return retry
 	}
 	class := pgErr.Code[:2]
+	raised := pgErr.Routine == raiseRoutine
+	unavailable := slices.Contains([]string{"08", "53", "57", "58"}, class) || hasCode(err, codeTransactionTimeout, codeReadOnly)
 	switch {
-	case slices.Contains([]string{"08", "40", "53", "57", "58"}, class), hasCode(err, codeLockTimeout, codeTransactionTimeout, codeReadOnly):
+	case class == "40", hasCode(err, codeLockTimeout):
 		return retry
-	case hasCode(err, codeSequenceExhausted, codeNoPrivilege),
+	case raised && (unavailable || class == "55" || hasCode(err, codeNoPrivilege, codeSequenceExhausted)):
+		return examine // a trigger's own verdict on a row, or an error that it caught and passed on
+	case unavailable:
+		return retry
+	case hasCode(err, codeSequenceExhausted, codeNoPrivilege, codeDataCorrupted, codeIndexCorrupted),
 		pgErr.Code == codeLimitExceeded && slices.Contains([]string{"GetNewTransactionId", "GetNewMultiXactId"}, pgErr.Routine):
 		return hold
 	case slices.Contains([]string{"22", "23", "44", "P0"}, class), hasCode(err, codeCardinality, codeLimitExceeded, "54001"),
@@ -89,17 +97,26 @@ func classify(err error) action {
 			return hold // it points into a statement, not a value
 		}
 		return examine
-	case pgErr.Routine == "exec_stmt_raise" && !strings.HasPrefix(pgErr.Code, "55"):
+	case raised:
 		return reject // a trigger's RAISE, with a code of its own
+	case slices.Contains([]string{"20", "27", "2F", "38", "39"}, class):
+		return examine // a function failed
 	}
 	return hold
 }
+
+// raiseRoutine is where the server reports a PL/pgSQL RAISE from.
+const raiseRoutine = "exec_stmt_raise"
 
 // withholdMessage blanks a message that a trigger or an extension wrote. It may
 // quote a value, and an error that holds a partition is logged.
 func withholdMessage(err error) {
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	if ok && (pgErr.Routine == "exec_stmt_raise" || strings.HasPrefix(pgErr.Code, "XX")) {
+	if !ok {
+		return
+	}
+	inClass := func(class string) bool { return strings.HasPrefix(pgErr.Code, class) }
+	if pgErr.Routine == raiseRoutine || slices.ContainsFunc([]string{"XX", "38", "39"}, inClass) {
 		pgErr.Message = "the message may quote a record, so it is left to the server's log"
 	}
 }

@@ -2,6 +2,7 @@ package sink
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,9 +24,17 @@ func (t *Table) PendingLedgerSQL() string {
 	return t.ledger.space().createSQL()
 }
 
-// Prepare creates the route's ledger, if it has one, and fills it from the rows
-// that its tables hold. Any number of members may call it at once. Write calls it when it has to.
+// Prepare does what precedes a table's first write: it remembers a key that the route does not set, and creates and
+// fills the route's ledger. Any number of members may call it at once. Write does the same when it has to.
 func (t *Table) Prepare(ctx context.Context) error {
+	// The next write reports a changed table to a caller that can load it again.
+	if err := t.rememberKey(ctx); err != nil && !errors.Is(err, ErrTableChanged) {
+		return err
+	}
+	return t.prepareLedger(ctx)
+}
+
+func (t *Table) prepareLedger(ctx context.Context) error {
 	if t.ledger == nil {
 		return nil
 	}
@@ -139,7 +148,7 @@ const (
 	registerSQL = `insert into oncesink.ledger_tables (key_space, table_name, key_columns, table_oid, ledger)
 		values ($1, $2, $3::text[], $4::oid, $5::regclass)`
 	abandonedSQL = `select 'drop table ' || oid::regclass from pg_class
-		where oid = any($1::oid[]) and relnamespace = 'oncesink'::regnamespace and relname ~ '^ledger_[0-9a-f]{16}$'
+		where oid = any($1::oid[]) and relnamespace = 'oncesink'::regnamespace and relname ~ ` + ledgerNamePattern + `
 			and pg_has_role(relowner, 'usage') and oid not in (select ledger from oncesink.ledger_tables)`
 )
 

@@ -42,6 +42,7 @@ func SchemaGrants(cfg *config.Config) []Grant {
 		grant("TABLE", "oncesink.dead_letters", "SELECT INSERT UPDATE", ""),
 		grant("TABLE", "oncesink.losses", "SELECT INSERT UPDATE", ""),
 		grant("TABLE", "oncesink.upgraded_topics", "SELECT INSERT", ""),
+		grant("TABLE", "oncesink.table_keys", "SELECT INSERT UPDATE", ""),
 		grant("TABLE", "oncesink.checkpoints", "DELETE", "replay"),
 		grant("TABLE", "oncesink.dead_letters", "DELETE", "dead-letters retry and purge"),
 	}

@@ -24,11 +24,13 @@ type holder struct {
 	partitions       int
 	// bounds are where the partitions begin, in binary and sorted by their bytes; see readBounds.
 	bounds [][]byte
-	// indexed is set when an index finds a key in each partition.
-	indexed bool
+	// unindexed names the tables that need an index before one finds a key in each partition or child.
+	unindexed []string
 	// filled is set when the ledger has been given the table's keys.
 	filled bool
 }
+
+func (h *holder) indexed() bool { return len(h.unindexed) == 0 }
 
 // place is a partition column, whose value the ledger remembers.
 type place struct {
@@ -70,15 +72,15 @@ join pg_attribute on attrelid = $1::oid and attname = name join pg_type on pg_ty
 where attidentity <> 'a' and name <> all($2::text[]) order by attnum`
 
 // An index serves when it has all of the key's columns, and starts with one.
-const indexedSQL = `
-with served as (
+const unindexedSQL = treeSQL + `, served as (
 	select indrelid from pg_index join pg_attribute first on attrelid = indrelid and attnum = indkey[0]
 	where indisvalid and indpred is null and attname = any($2::text[]) and indcollation[0] = attcollation
 		and (select amname from pg_class join pg_am on pg_am.oid = relam where pg_class.oid = indexrelid) in ('btree', 'hash')
 		and $2::text[] <@ array(select attname::text from pg_attribute where attrelid = indrelid and attnum = any(indkey[0:indnkeyatts - 1]))
-		and indrelid in (select relid from pg_partition_tree($1::oid) union select $1::oid))
-select count(*), $1::oid in (select indrelid from served) or coalesce(bool_and(relid in (select indrelid from served)), false)
-from pg_partition_tree($1::oid) where isleaf`
+		and indrelid in (table tree))
+select (select count(*) from pg_partition_tree($1::oid) where isleaf),
+	array(select format('%s.%I', relnamespace::regnamespace, relname) from tree join pg_class on oid = relid
+		where relid not in (table served) and (relkind = 'r' or (select count(*) from tree) = 1) order by relid)`
 
 // readHolder describes a table of a ledger route. In a named key space, key
 // columns pair with those of the other tables in the order in which they are configured.
@@ -114,8 +116,13 @@ func readHolder(ctx context.Context, tx pgx.Tx, rel relation, configured []strin
 	if h.places, err = pgx.CollectRows(rows, pgx.RowToStructByPos[place]); err != nil {
 		return h, err
 	}
-	if err := tx.QueryRow(ctx, indexedSQL, rel.OID, h.paired).Scan(&h.partitions, &h.indexed); err != nil {
+	// The ledger needs a place's value before the row is written, which takes the right to its sequence.
+	h.places = slices.DeleteFunc(h.places, func(p place) bool { return columnNamed(h.columns, p.Column).sequenceDenied })
+	if err := tx.QueryRow(ctx, unindexedSQL, rel.OID, h.paired).Scan(&h.partitions, &h.unindexed); err != nil {
 		return h, err
+	}
+	if !h.indexed() && (rel.Partitioned || rel.Hypertable) {
+		h.unindexed = []string{rel.Name} // its index is made on all below it
 	}
 	err = h.readBounds(ctx, tx)
 	return h, err

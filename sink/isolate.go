@@ -24,6 +24,9 @@ func (t *Table) blamesRow(err error) bool {
 	return t.rejects(err) || classify(err) == examine && takesText
 }
 
+// mayBlameRow is blamesRow for a write, which runs triggers and other code that may raise any error for a row.
+func (t *Table) mayBlameRow(err error) bool { return t.rejects(err) || classify(err) == examine }
+
 // rejects reports whether an error is certainly the fault of a row. A row-level
 // policy judges rows as a check does, but to have no policy at all is a lost grant.
 func (t *Table) rejects(err error) bool {
@@ -37,7 +40,7 @@ func (t *Table) rejects(err error) bool {
 // records one at a time.
 func (t *Table) isolate(b *Batch) writeFunc {
 	return func(ctx context.Context, conn *pgx.Conn) (written, error) {
-		search := isolation{table: t, conn: conn}
+		search := isolation{table: t, conn: conn, entries: b.Entries}
 		for chunk := range slices.Chunk(b.Entries, isolationChunk) {
 			if err := search.bisect(ctx, chunk); err != nil {
 				return written{}, err
@@ -50,7 +53,11 @@ func (t *Table) isolate(b *Batch) writeFunc {
 type isolation struct {
 	table *Table
 	conn  *pgx.Conn
+	// entries are those of the whole batch.
+	entries []Entry
 	written
+	// works is set once the table has taken a row in this transaction.
+	works bool
 	// saved is set once the savepoint exists. It always stands after the last good row.
 	saved bool
 	// constraints are read at the first rejection: one may be newer than the table's description.
@@ -59,7 +66,7 @@ type isolation struct {
 
 func (s *isolation) bisect(ctx context.Context, entries []Entry) error {
 	err := s.insert(ctx, entries)
-	if err == nil || !s.table.blamesRow(err) {
+	if err == nil || !s.table.mayBlameRow(err) {
 		return err
 	}
 	if err := s.rollBack(ctx); err != nil {
@@ -74,6 +81,8 @@ func (s *isolation) bisect(ctx context.Context, entries []Entry) error {
 	return s.bisect(ctx, entries[len(entries)/2:])
 }
 
+const checkDeferredSQL = "set constraints all immediate"
+
 // insert writes the entries and checks their deferred constraints, which would otherwise fail the commit.
 func (s *isolation) insert(ctx context.Context, entries []Entry) error {
 	if !s.saved {
@@ -83,7 +92,7 @@ func (s *isolation) insert(ctx context.Context, entries []Entry) error {
 		s.saved = true
 	}
 	w, err := s.table.insert(ctx, s.conn, entries, offsetOrder,
-		"set constraints all immediate", "release good", "set constraints all deferred", "savepoint good")
+		checkDeferredSQL, "release good", "set constraints all deferred", "savepoint good")
 	if err == nil {
 		s.add(w)
 	}
@@ -109,8 +118,20 @@ func (s *isolation) reject(ctx context.Context, entry Entry, cause error) error 
 	if err != nil {
 		return err
 	}
+	if pgErr.Code == codeUniqueViolation && pgErr.Where == "" {
+		if err := s.table.refuseLaggingSequence(entry.Row, s.constraints[pgErr.ConstraintName]); err != nil {
+			return err
+		}
+	}
 	if column == "" && !s.table.rejects(cause) {
-		return cause
+		works, err := s.tableWorks(ctx, entry.Row)
+		if err != nil {
+			return err
+		}
+		if !works {
+			withholdMessage(cause)
+			return fmt.Errorf("table %s: it took none of the rows that were tried: %w", s.table.Name, cause)
+		}
 	}
 	reason := pgErr.Message
 	if column != "" {
@@ -187,8 +208,7 @@ func (s *isolation) firstBadValue(ctx context.Context, row mapping.Row) (string,
 
 // readConstraints returns the columns of each constraint and index, by the name that errors give.
 func readConstraints(ctx context.Context, conn *pgx.Conn, oid uint32) (map[string][]string, error) {
-	rows, _ := conn.Query(ctx, `
-		with tree as (select relid from pg_partition_tree($1::oid) union select $1::oid)
+	rows, _ := conn.Query(ctx, treeSQL+`
 		select name::text, array(select attname::text from pg_attribute where attrelid = relid and attnum = any(numbers) order by attnum)
 		from (
 			select conname, relid, conkey from tree join pg_constraint on conrelid = relid

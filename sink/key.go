@@ -59,9 +59,10 @@ const indexColumnsSQL = `(indkey[0:indnkeyatts - 1] || array(select m[1]::int2 f
 
 const uniqueIndexesSQL = `
 select indexrelid::regclass::text,
-	case when not indisvalid then 'is invalid' when not indimmediate then 'is deferrable' when indpred is not null then 'is partial' else '' end,
+	case when not indisvalid then 'is invalid' when indisexclusion then 'is WITHOUT OVERLAPS, which cannot tell a duplicate from an overlap'
+		when not indimmediate then 'is deferrable' when indpred is not null then 'is partial' else '' end,
 	coalesce((select format('DROP CONSTRAINT %1$I, ADD CONSTRAINT %1$I %2$s', conname, regexp_replace(pg_get_constraintdef(oid), ' DEFERRABLE( INITIALLY DEFERRED)?$', ''))
-		from pg_constraint where conindid = indexrelid and condeferrable and contype in ('p', 'u')), ''),
+		from pg_constraint where conindid = indexrelid and condeferrable and not indisexclusion and contype in ('p', 'u')), ''),
 	array(select attname::text from pg_attribute where attrelid = indrelid and attnum = any(` + indexColumnsSQL + `) order by attnum),
 	(select json_agg(json_build_object(
 			'expression', pg_get_indexdef(indexrelid, k + 1, false),
@@ -82,23 +83,26 @@ func readUniqueIndexes(ctx context.Context, tx pgx.Tx, rel relation) ([]uniqueIn
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[uniqueIndex])
 }
 
-func readKey(ctx context.Context, tx pgx.Tx, rel relation, columns []column, configured []string) (key, error) {
-	indexes, err := readUniqueIndexes(ctx, tx, rel)
+// readKey finds the key of a route that a unique index guards.
+func (t *Table) readKey(ctx context.Context, tx pgx.Tx, columns []column) (key, error) {
+	indexes, err := readUniqueIndexes(ctx, tx, t.relation)
 	if err != nil {
 		return key{}, err
 	}
-	names, err := keyColumns(columns, configured)
-	if err == nil && len(configured) == 0 {
-		names, err = defaultKey(rel, columns, indexes)
+	names, err := keyColumns(columns, t.route.Key)
+	if err != nil {
+		return key{}, err
+	}
+	var index uniqueIndex
+	if len(names) > 0 {
+		index, err = indexOn(t.relation, names, indexes)
+	} else {
+		index, err = t.unsetKeyIndex(ctx, tx, columns, indexes)
 	}
 	if err != nil {
 		return key{}, err
 	}
-	index, err := indexOn(rel, names, indexes)
-	if err != nil {
-		return key{}, err
-	}
-	k := key{columns: names, parts: index.Parts}
+	k := key{columns: index.Columns, parts: index.Parts}
 	k.fitTo(columns)
 	return k, nil
 }
@@ -151,36 +155,64 @@ func keyColumns(columns []column, configured []string) ([]string, error) {
 	return names, nil
 }
 
-// defaultKey returns the columns of the one unique index that Postgres does not fill itself.
-func defaultKey(rel relation, columns []column, indexes []uniqueIndex) ([]string, error) {
-	var candidates []string
-	var names []string
+// candidateKeys returns the column lists of the usable unique indexes that have no column which Postgres fills.
+func candidateKeys(columns []column, indexes []uniqueIndex, postgresFills func(column) bool) (keys [][]string) {
 	for _, index := range indexes {
-		filled := slices.ContainsFunc(columns, func(c column) bool { return c.selfFilling() && slices.Contains(index.Columns, c.Name) })
-		if list := "[" + strings.Join(index.Columns, ", ") + "]"; index.Flaw == "" && !filled && !slices.Contains(candidates, list) {
-			candidates, names = append(candidates, list), index.Columns
+		filled := slices.ContainsFunc(columns, func(c column) bool { return postgresFills(c) && slices.Contains(index.Columns, c.Name) })
+		listed := slices.ContainsFunc(keys, func(names []string) bool { return slices.Equal(names, index.Columns) })
+		if index.Flaw == "" && !filled && !listed {
+			keys = append(keys, index.Columns)
 		}
 	}
-	switch len(candidates) {
-	case 1:
-		return names, nil
-	case 0:
-		if len(rel.PartitionKey) > 0 {
-			return nil, unsuitable("it has no usable unique index on columns that records fill; set the route's key to the columns that identify a record, "+
-				"and unless they include %s, by which it is partitioned, set unique_by: ledger", strings.Join(rel.PartitionKey, ", "))
-		}
-		return nil, unsuitable("it has no usable unique index on columns that records fill; set the route's key to the columns that identify a record, "+
-			"and unless they have such an index, run: CREATE UNIQUE INDEX ON %s (<those columns>);", rel.Name)
+	return keys
+}
+
+// keyLists writes keys as a configuration would: "[a] or [b, c]".
+func keyLists(keys [][]string) string {
+	return strings.Join(pluck(keys, func(names []string) string { return "[" + strings.Join(names, ", ") + "]" }), " or ")
+}
+
+// defaultKey returns the columns of the one unique index that Postgres does not fill itself.
+// Failing that, an identity column that the route fills will do.
+func defaultKey(rel relation, columns []column, indexes []uniqueIndex) ([]string, error) {
+	candidates := candidateKeys(columns, indexes, column.selfFilling)
+	if len(candidates) == 0 {
+		candidates = candidateKeys(columns, indexes, func(c column) bool { return c.selfFilling() && (!c.identity || !c.named) })
 	}
-	return nil, unsuitable("it has several unique indexes; set the route's key to %s", strings.Join(candidates, " or "))
+	if len(candidates) == 1 {
+		return candidates[0], nil
+	}
+	if len(candidates) > 1 {
+		return nil, unsuitable("it has several unique indexes; set the route's key to %s", keyLists(candidates))
+	}
+	problem := "it has no usable unique index on columns that records fill"
+	for _, index := range indexes {
+		if index.Flaw != "" {
+			problem += fmt.Sprintf(" (%s %s)", index.Name, index.Flaw)
+		}
+	}
+	problem += "; set the route's key to the columns that identify a record"
+	if len(rel.PartitionKey) > 0 {
+		return nil, unsuitable("%s, and unless they include %s, by which it is partitioned, set unique_by: ledger",
+			problem, strings.Join(rel.PartitionKey, ", "))
+	}
+	return nil, unsuitable("%s, and unless they have such an index, run: CREATE UNIQUE INDEX ON %s (<those columns>);", problem, rel.Name)
+}
+
+// refuseDeferrable asks for the index to be replaced: ON CONFLICT takes every index on its columns, so a second would not help.
+func refuseDeferrable(rel relation, names []string, indexes []uniqueIndex) error {
+	for _, index := range indexes {
+		if index.Undefer != "" && slices.Equal(index.Columns, names) {
+			return unsuitable("the key's index %s is deferrable, which ON CONFLICT refuses; run: ALTER TABLE %s %s;",
+				index.Name, rel.Name, index.Undefer)
+		}
+	}
+	return nil
 }
 
 func indexOn(rel relation, names []string, indexes []uniqueIndex) (uniqueIndex, error) {
-	for _, index := range indexes {
-		// ON CONFLICT takes every index on its columns, so a second index would not help.
-		if index.Undefer != "" && slices.Equal(index.Columns, names) {
-			return uniqueIndex{}, unsuitable("the key's index %s is deferrable, which ON CONFLICT refuses; run: ALTER TABLE %s %s;", index.Name, rel.Name, index.Undefer)
-		}
+	if err := refuseDeferrable(rel, names, indexes); err != nil {
+		return uniqueIndex{}, err
 	}
 	var flaws string
 	for _, index := range indexes {

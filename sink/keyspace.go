@@ -57,7 +57,10 @@ const (
 		coalesce((select 'oncesink.' || relname from pg_class where oid = ledger), '')` + registeredSQL + ` and present.oid is not null order by table_name`
 
 	spaceFingerprintSQL = `
-select concat('#', array(select concat(table_name, key_columns, table_oid::oid, present.oid, nspname, relname, (select oid from pg_class where oid = ledger),
+select concat('#', array(select concat(table_name, key_columns, table_oid::oid, present.oid, nspname, relname,
+	(select concat(oid, relpersistence, relfilenode) from pg_class where oid = ledger),
+	(select concat(count(*), ' ', count(indrelid), ' ', max(inhrelid)) from pg_inherits left join pg_index on indrelid = inhrelid
+		where inhparent = present.oid and present.relkind = 'r'),
 	array(select xmin from pg_attribute where attrelid = present.oid and attnum > 0 order by attnum),
 	array(select xmin from pg_index where indrelid = present.oid order by indexrelid))` + registeredSQL + ` order by table_name))`
 )
@@ -96,7 +99,32 @@ func (db *DB) readKeySpace(ctx context.Context, tx pgx.Tx, route config.Route, w
 	if err := tx.QueryRow(ctx, readableColumnsSQL, s.ledger, writer).Scan(&s.ledgerColumns); err != nil {
 		return nil, err
 	}
-	return s, nil
+	return s, s.checkLedger(ctx, tx)
+}
+
+// checkLedger refuses a ledger that a crash would empty. If it has been emptied, the tables that have rows must fill it again.
+func (s *keySpace) checkLedger(ctx context.Context, tx pgx.Tx) error {
+	if len(s.ledgerColumns) == 0 {
+		return nil
+	}
+	var unlogged bool
+	if err := tx.QueryRow(ctx, `select relpersistence <> 'p' from pg_class where oid = $1::regclass`, s.ledger).Scan(&unlogged); err != nil {
+		return err
+	}
+	if unlogged {
+		return unloggedError(s.ledger)
+	}
+	for i := range s.holders {
+		h := &s.holders[i]
+		if !h.filled {
+			continue
+		}
+		sql := fmt.Sprintf("select exists(select from %s) or not exists(select from %s where num_nulls(%s) = 0)", s.ledger, h.Name, h.key.sql())
+		if err := tx.QueryRow(ctx, sql).Scan(&h.filled); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *keySpace) readRegistrations(ctx context.Context, tx pgx.Tx, writer bool) ([]registration, error) {
@@ -197,6 +225,14 @@ func (s *keySpace) lockName() string { return "oncesink key space " + s.name }
 // queueGuard checks that the key space is as described. It must follow the
 // space's lock, which keeps tables from joining until the transaction ends.
 func (s *keySpace) queueGuard(batch *pgx.Batch) {
+	// The ledger's own lock keeps it from being truncated after the check.
+	batch.Queue("lock table " + s.ledger + " in row exclusive mode").Fn = func(results pgx.BatchResults) error {
+		_, err := results.Exec()
+		if hasCode(err, codeUndefinedTable) {
+			return errSpaceChanged
+		}
+		return err
+	}
 	batch.Queue(spaceFingerprintSQL, s.name).QueryRow(sameFingerprint(s.fingerprint, errSpaceChanged))
 }
 
@@ -217,8 +253,8 @@ func (t *Table) MissingIndexes() (statements []string) {
 		return nil
 	}
 	for _, h := range t.ledger.space().holders {
-		if !h.indexed {
-			statements = append(statements, lookupIndexSQL(h.Name, h.paired))
+		for _, table := range h.unindexed {
+			statements = append(statements, lookupIndexSQL(table, h.paired))
 		}
 	}
 	return statements

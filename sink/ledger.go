@@ -106,6 +106,7 @@ func (l *ledger) insert(ctx context.Context, conn *pgx.Conn, entries []Entry, or
 		return w, err
 	}
 	// A trigger dropped rows, so later records with their keys get a turn.
+	w.dropped = pick(entries, without(fresh, stored))
 	tried := slices.Sorted(slices.Values(slices.Concat(added, locked)))
 	if rest := without(allPositions(len(entries)), tried); len(rest) > 0 {
 		var more written
@@ -169,8 +170,12 @@ func (l *ledger) store(ctx context.Context, conn *pgx.Conn, set rowSet, fresh []
 		return fresh, result.Err
 	}
 	dropped, err := l.find(ctx, conn, t.keySearch(), set.rows, fresh)
-	if err == nil && int(result.CommandTag.RowsAffected()) > len(fresh)-len(dropped) {
+	switch {
+	case err != nil || len(dropped) == 0:
+	case int(result.CommandTag.RowsAffected()) > len(fresh)-len(dropped):
 		err = t.keyChanged("unique_by: ledger")
+	default:
+		err = t.refuseMovedUnderOtherKey(ctx, conn, set.only(dropped))
 	}
 	return without(fresh, dropped), err
 }

@@ -31,13 +31,13 @@ func (l *ledger) find(ctx context.Context, conn *pgx.Conn, s search, rows []mapp
 // probe looks in all of a table. With many partitions or no index, one scan may cost less than a probe a key.
 func (h holder) probe() probe {
 	keyFindsPartition := len(h.PartitionKey) > 0 && len(h.places) == 0
-	scan := !h.indexed || h.partitions > 0 && !keyFindsPartition
+	scan := !h.indexed() || h.partitions > 0 && !keyFindsPartition
 	return probe{table: h.Name, columns: h.columns, condition: h.key.matches(h.storedKey), scan: scan}
 }
 
 // guides reports whether the ledger can save a search from looking in every partition.
 func (s *keySpace) guides() bool {
-	return slices.ContainsFunc(s.holders, func(h holder) bool { return h.indexed && len(s.remembered(h)) > 0 })
+	return slices.ContainsFunc(s.holders, func(h holder) bool { return h.indexed() && len(s.remembered(h)) > 0 })
 }
 
 // inPlaceSQL is the condition that "stored" is where "entry" says.
@@ -58,7 +58,7 @@ func (l *ledger) guidedProbes(ctx context.Context, conn *pgx.Conn, s *keySpace, 
 	var probes []probe
 	for _, h := range s.holders {
 		p, places := h.probe(), s.remembered(h)
-		if h.indexed && len(places) > 0 {
+		if h.indexed() && len(places) > 0 {
 			p.scan, p.through, p.condition = false, through, p.condition+inPlaceSQL(places)
 			if h.partitions > manyPartitions {
 				span, err := l.spanSQL(ctx, conn, places, through, rows)

@@ -11,7 +11,7 @@ import (
 
 func (t *Table) ownProbe() probe {
 	table := t.Name
-	if len(t.relation.PartitionKey) == 0 {
+	if !t.relation.Partitioned && !t.relation.Hypertable {
 		table = "only " + table // the index does not cover tables that inherit from this one
 	}
 	return probe{table: table, columns: t.columns, condition: t.key.matches(func(i int) string { return t.key.parts[i].sql() })}

@@ -99,14 +99,14 @@ func (p *packer) flush(ctx context.Context) error {
 }
 
 // fillOutbox stores what the route publishes about a batch, in the batch's transaction.
-func (t *Table) fillOutbox(ctx context.Context, conn *pgx.Conn, b *Batch, fresh []Entry, rejected []Rejection) (parcels []Parcel, err error) {
+func (t *Table) fillOutbox(ctx context.Context, conn *pgx.Conn, b *Batch, w written, rejected []Rejection) (parcels []Parcel, err error) {
 	for _, kind := range []ParcelKind{DeadLetters, Outcomes} {
 		if b.Quiet || kind.Topic(t.route) == "" {
 			continue
 		}
 		p := &packer{table: t, conn: conn, stream: b.Stream, kind: kind}
 		if kind == Outcomes {
-			err = t.packOutcomes(ctx, p, b, fresh, rejected)
+			err = t.packOutcomes(ctx, p, b, w.fresh, slices.Concat(rejected, pluck(w.dropped, droppedRejection)))
 		} else {
 			err = t.packDeadLetters(ctx, p, rejected)
 		}

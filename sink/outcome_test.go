@@ -142,7 +142,7 @@ func TestAMissingGrantOnTheOutboxNeedsAPersonAndRejectsNoRow(t *testing.T) {
 	f.exec(fmt.Sprintf(`create role %[1]q login password 'secret'; grant select, insert on t to %[1]q;
 		grant usage on schema oncesink to %[1]q; grant select on all tables in schema oncesink to %[1]q`, role))
 	f.connectAs(role, "secret")
-	table := f.table("table: t" + withOutcomes)
+	table := f.table("table: t, key: [id]" + withOutcomes)
 	_, err := table.Write(t.Context(), f.batch(table, 0, `{"id":1}`), nil)
 	if err == nil || !strings.Contains(err.Error(), "outbox") || sink.Transient(err) {
 		t.Errorf("got %v, transient: %t", err, sink.Transient(err))

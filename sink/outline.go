@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -38,13 +37,7 @@ func (db *DB) Outline(ctx context.Context, name string) (outline *Outline, err e
 		columns, _, columnsErr := readColumns(ctx, tx, rel.OID)
 		indexes, indexesErr := readUniqueIndexes(ctx, tx, rel)
 		outline = &Outline{Name: rel.Name, PartitionKey: rel.PartitionKey, Columns: pluck(columns, func(c column) mapping.Column { return c.Column })}
-		for _, index := range indexes {
-			if !slices.ContainsFunc(outline.Keys, func(key []string) bool { return slices.Equal(key, index.Columns) }) {
-				if key, err := defaultKey(rel, columns, []uniqueIndex{index}); err == nil {
-					outline.Keys = append(outline.Keys, key)
-				}
-			}
-		}
+		outline.Keys = candidateKeys(columns, indexes, column.selfFilling)
 		return errors.Join(columnsErr, indexesErr)
 	})
 	if err != nil {

@@ -3,6 +3,7 @@ package sink
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -52,44 +53,54 @@ func (b *Batch) firsts(pick func(key int) bool) []Entry {
 }
 
 // insert writes the first entry of each key that is not stored, and then runs the statements in after.
-func (t *Table) insert(ctx context.Context, conn *pgx.Conn, entries []Entry, order rowOrder, after ...string) (written, error) {
-	if t.ledger != nil {
-		w, err := t.ledger.insert(ctx, conn, entries, order)
-		if err == nil && len(after) > 0 {
-			_, err = conn.Exec(ctx, strings.Join(after, ";"))
+func (t *Table) insert(ctx context.Context, conn *pgx.Conn, entries []Entry, order rowOrder, after ...string) (w written, err error) {
+	for _, run := range t.runs(entries, order) {
+		more, err := t.insertRun(ctx, conn, run, order)
+		if err != nil {
+			return written{}, err
 		}
-		return w, err
+		w.add(more)
+	}
+	if len(after) > 0 {
+		_, err = conn.Exec(ctx, strings.Join(after, ";"))
+	}
+	return w, err
+}
+
+func (t *Table) insertRun(ctx context.Context, conn *pgx.Conn, entries []Entry, order rowOrder) (written, error) {
+	if t.ledger != nil {
+		return t.ledger.insert(ctx, conn, entries, order)
 	}
 	set, err := t.completeRows(ctx, conn, rowsOf(entries))
 	if err != nil {
 		return written{}, err
 	}
+	if t.relation.BeforeTrigger {
+		return t.insertPastTrigger(ctx, conn, entries, set)
+	}
 	in := t.input(set)
-	var statements pgconn.Batch
-	in.queue(&statements, t.onConflictSQL(set, in, order))
-	for _, sql := range after {
-		statements.ExecParams(sql, nil, nil, nil, nil)
+	result := in.run(ctx, conn, t.onConflictSQL(set, in, order))
+	if result.Err != nil || !t.answers() {
+		return written{inserted: int(result.CommandTag.RowsAffected())}, result.Err
 	}
-	results, err := conn.PgConn().ExecBatch(ctx, &statements).ReadAll()
-	if err != nil {
-		return written{}, err
+	if slices.ContainsFunc(result.Rows, func(values [][]byte) bool { return values[0] == nil }) {
+		return written{}, t.keyChanged("outcomes")
 	}
-	if !t.answers() {
-		return written{inserted: int(results[0].CommandTag.RowsAffected())}, nil
-	}
-	positions := make([]int, len(results[0].Rows))
-	for i, values := range results[0].Rows {
-		if values[0] == nil {
-			return written{}, t.keyChanged("outcomes")
-		}
-		positions[i] = readOrdinal(values[0])
-	}
-	return t.wrote(entries, positions), nil
+	return t.wrote(entries, pluck(result.Rows, func(values [][]byte) int { return readOrdinal(values[0]) })), nil
+}
+
+// insertIntoSQL starts an INSERT that, like COPY, takes the values that it is given for identity columns.
+func (t *Table) insertIntoSQL(names []string) string {
+	return fmt.Sprintf("insert into %s (%s) overriding system value", t.Name, quoteList(names))
 }
 
 func (t *Table) insertSQL(set rowSet, in input) string {
-	return fmt.Sprintf("insert into %s (%s) select %[2]s from %s", t.Name, quoteList(t.names(set.sent)), in.sql)
+	names := t.names(set.sent)
+	return fmt.Sprintf("%s select %s from %s", t.insertIntoSQL(names), quoteList(names), in.sql)
 }
+
+// addedKey is a part of the key of a row that an INSERT returned.
+func addedKey(i int) string { return "added." + wantedKey(i) }
 
 // onConflictSQL names the conflict target: without one, a clash on another unique
 // index would swallow a distinct record. On a route with outcomes, it returns
@@ -103,15 +114,9 @@ func (t *Table) onConflictSQL(set rowSet, in input, order rowOrder) string {
 	if !t.answers() {
 		return sql
 	}
-	added := func(i int) string { return "added." + wantedKey(i) }
+	parts := strings.Join(pluck(allPositions(len(t.key.parts)), addedKey), ", ")
 	return fmt.Sprintf("with added as (%s returning %s) select min(%s) from added left join %s as wanted on %s group by %s",
-		sql, t.key.selection(), ordinal, t.wantedSQL(in), t.key.matches(added), strings.Join(pluck(allPositions(len(t.key.parts)), added), ", "))
-}
-
-// keyChanged is the error of a feature that must find a record's row by the record's key.
-func (t *Table) keyChanged(feature string) error {
-	return unsuitable("table %s: a BEFORE trigger changes the key (%s), which %s cannot follow; leave the key as the record has it",
-		t.Name, strings.Join(t.key.columns, ", "), feature)
+		sql, t.key.selection(), ordinal, t.wantedSQL(in), t.key.matches(addedKey), parts)
 }
 
 // checkKeyExpressions fails with a not-null violation where an index expression

@@ -73,7 +73,7 @@ func (s *keySpace) rowlessSQL(guided bool) string {
 			return h.key.parts[i].equal(h.storedKey(i), "entry."+ledgerKey(i))
 		})
 		sql := strings.Join(conditions, " and ")
-		if places := s.remembered(h); guided && h.indexed && len(places) > 0 {
+		if places := s.remembered(h); guided && h.indexed() && len(places) > 0 {
 			sql += inPlaceSQL(places) + " offset 0"
 		}
 		return fmt.Sprintf("not exists (select from %s as stored where %s)", h.Name, sql)

@@ -191,11 +191,6 @@ func (t *Table) input(set rowSet) input {
 
 var allBinary = []int16{pgx.BinaryFormatCode}
 
-// queue adds a statement that reads the input.
-func (in input) queue(batch *pgconn.Batch, sql string) {
-	batch.ExecParams(sql, in.values, in.oids, allBinary, allBinary)
-}
-
 // run executes a statement that reads the input. Results come in binary.
 func (in input) run(ctx context.Context, conn *pgx.Conn, sql string) *pgconn.Result {
 	return in.stream(ctx, conn, sql).Read()

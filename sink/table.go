@@ -2,10 +2,10 @@ package sink
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
@@ -27,7 +27,11 @@ type Table struct {
 	relation relation
 	// columns runs parallel to Plan.Columns.
 	columns []column
-	key     key
+	// sequenced are the columns that a sequence fills, whether or not records may.
+	sequenced []column
+	key       key
+	// keyPending is set while the route has no key of its own, and the table's is not yet in oncesink.table_keys.
+	keyPending atomic.Bool
 	// ledger is nil where a unique index guards the key.
 	ledger *ledger
 	// watched are the relations and types that the plan depends on.
@@ -69,9 +73,15 @@ func (t *Table) load(ctx context.Context, tx pgx.Tx, planner Planner) (err error
 	if err := t.relation.check(); err != nil {
 		return err
 	}
+	if err := checkOwnTablesLogged(ctx, tx); err != nil {
+		return err
+	}
 	columns, watched, err := readColumns(ctx, tx, t.relation.OID)
 	if err != nil {
 		return err
+	}
+	for i := range columns {
+		_, columns[i].named = t.route.Columns[columns[i].Name]
 	}
 	t.watched = append(watched, t.relation.OID)
 	if err := t.loadKey(ctx, tx, columns); err != nil {
@@ -83,11 +93,22 @@ func (t *Table) load(ctx context.Context, tx pgx.Tx, planner Planner) (err error
 
 	described := make([]mapping.Column, len(columns))
 	for i := range columns {
-		columns[i].Key = slices.Contains(t.key.columns, columns[i].Name)
-		described[i] = columns[i].Column
+		c := &columns[i]
+		c.Key = slices.Contains(t.key.columns, c.Name)
+		if c.identity && (c.Key || c.named) {
+			c.Generated = false
+		}
+		if c.sequence != "" {
+			t.sequenced = append(t.sequenced, *c)
+		}
+		described[i] = c.Column
 	}
 	if t.Plan, err = planner(described); err != nil {
 		return unsuitable("%v", err)
+	}
+	if len(t.Plan.Missing) > 0 {
+		return unsuitable("it has no column %s, which the route's columns name; add the column, or rename or remove the entry",
+			strings.Join(t.Plan.Missing, ", "))
 	}
 	for _, planned := range t.Plan.Columns {
 		t.columns = append(t.columns, columnNamed(columns, planned.Name))
@@ -97,7 +118,10 @@ func (t *Table) load(ctx context.Context, tx pgx.Tx, planner Planner) (err error
 
 func (t *Table) loadKey(ctx context.Context, tx pgx.Tx, columns []column) (err error) {
 	if t.route.UniqueBy != config.UniqueByLedger {
-		t.key, err = readKey(ctx, tx, t.relation, columns, t.route.Key)
+		if t.relation.Router != "" {
+			return unsuitable("its trigger %s can move rows to the tables that inherit from it, %s", t.relation.Router, useLedger)
+		}
+		t.key, err = t.readKey(ctx, tx, columns)
 		return err
 	}
 	space, err := t.db.readKeySpace(ctx, tx, t.route, false)
@@ -112,8 +136,9 @@ func (t *Table) loadKey(ctx context.Context, tx pgx.Tx, columns []column) (err e
 // Same reports whether two descriptions are of the same table, unchanged. It also
 // sees what the fingerprint does not, such as a new name for a default's sequence.
 func (t *Table) Same(other *Table) bool {
-	return t.fingerprint == other.fingerprint && reflect.DeepEqual(t.relation, other.relation) &&
-		reflect.DeepEqual(t.columns, other.columns) && reflect.DeepEqual(t.key, other.key)
+	keyForgotten := other.keyPending.Load() && !t.keyPending.Load()
+	return t.fingerprint == other.fingerprint && reflect.DeepEqual(t.relation, other.relation) && !keyForgotten &&
+		reflect.DeepEqual(t.columns, other.columns) && reflect.DeepEqual(t.sequenced, other.sequenced) && reflect.DeepEqual(t.key, other.key)
 }
 
 // KeySpace names the set of keys that the table holds. Tables that share a
@@ -141,62 +166,11 @@ func (t *Table) WhyNoCopy() string {
 	return ""
 }
 
-// relation is what pg_class says about a table and its partitions.
-type relation struct {
-	OID         uint32
-	Name        string
-	IsTable     bool
-	Unlogged    []string
-	RowSecurity bool
-	// Admitted is set where row-level policies let the role insert and read some rows.
-	Admitted      bool
-	BeforeTrigger bool
-	Rules         bool
-	PartitionKey  []string
-}
-
-const relationSQL = `
-with tree as (select relid from pg_partition_tree(to_regclass($1)) union select to_regclass($1))
-select c.oid, format('%I.%I', n.nspname, c.relname), c.relkind in ('r', 'p'),
-	array(select relid::text from tree join pg_class p on p.oid = relid where p.relpersistence <> 'p' and p.relkind = 'r'),
-	row_security_active(c.oid),
-	coalesce((select bool_or(polcmd in ('a', '*')) and bool_or(polcmd in ('r', '*')) from pg_policy, unnest(polroles) as role
-		where polrelid = c.oid and polpermissive and case role when 0 then true else pg_has_role(role, 'usage') end), false),
-	exists(select from tree join pg_trigger on tgrelid = relid where tgtype & 7 = 7 and tgenabled <> 'D'),
-	exists(select from pg_rewrite where ev_class = c.oid and ev_type in ('2', '3')),
-	array(select attname::text from pg_partitioned_table join pg_attribute on attrelid = partrelid and attnum = any(partattrs)
-		where partrelid = c.oid order by attnum)
-from pg_class c join pg_namespace n on n.oid = c.relnamespace where c.oid = to_regclass($1)`
-
-func readRelation(ctx context.Context, tx pgx.Tx, name string) (relation, error) {
-	rows, _ := tx.Query(ctx, relationSQL, name)
-	rel, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[relation])
-	if errors.Is(err, pgx.ErrNoRows) {
-		return rel, unsuitable(`it does not exist in this database; create it (oncesink init proposes one), or put double quotes around a name that has capitals`)
-	}
-	if classify(err) == examine {
-		return rel, unsuitable("that is not a table's name in SQL syntax: %v", err)
-	}
-	return rel, err
-}
-
-func (r relation) check() error {
-	switch {
-	case !r.IsTable:
-		return unsuitable("it is a view or another kind of relation; name the table beneath it")
-	case len(r.Unlogged) > 0:
-		return unsuitable("a crash would empty the unlogged table %[1]s and keep its checkpoint; run: ALTER TABLE %[1]s SET LOGGED;", r.Unlogged[0])
-	case r.Rules:
-		return unsuitable("Postgres refuses ON CONFLICT on a table with INSERT or UPDATE rules; replace them with triggers")
-	}
-	return nil
-}
-
 // fingerprintSQL changes with the table's own definition. A catalog
 // row's xmin changes with every update to it. The last part finds the BEFORE
 // triggers of single partitions, without the locks of pg_partition_tree.
 const fingerprintSQL = `
-select concat(c.oid, c.relpersistence, c.relhasrules,
+select concat(c.oid, c.relpersistence, c.relhasrules, ` + unloggedOwnSQL + `,
 	case when row_security_active(c.oid) then array(select xmin from pg_policy where polrelid = c.oid order by oid) end,
 	array(select xmin from pg_attribute where attrelid = any($2::oid[]) and attnum > 0 order by attrelid, attnum),
 	array(select xmin from pg_type where oid = any($2::oid[]) order by oid),

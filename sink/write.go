@@ -23,6 +23,8 @@ type Marks struct {
 // Result says what a committed batch did.
 type Result struct {
 	Inserted, Duplicates int
+	// Dropped counts the records whose rows a trigger dropped, while their keys were not stored.
+	Dropped int
 	// Rejected are the batch's dead letters, whoever rejected them.
 	Rejected []Rejection
 	// Fast is set when the rows went by COPY, and LostBet when that was tried and rolled back.
@@ -35,13 +37,16 @@ type Result struct {
 type written struct {
 	inserted int
 	// fresh are the entries that became rows. Only a route with outcomes keeps them.
-	fresh    []Entry
+	fresh []Entry
+	// dropped are those that a trigger kept from becoming rows.
+	dropped  []Entry
 	rejected []Rejection
 }
 
 func (w *written) add(more written) {
 	w.inserted += more.inserted
 	w.fresh = append(w.fresh, more.fresh...)
+	w.dropped = append(w.dropped, more.dropped...)
 }
 
 // answers reports whether the route has outcomes.
@@ -61,9 +66,16 @@ type writeFunc func(context.Context, *pgx.Conn) (written, error)
 // Write stores the batch's rows, dead letters and messages, and advances its
 // checkpoints, in one transaction. With nil marks it uses the plain write.
 func (t *Table) Write(ctx context.Context, b *Batch, marks *Marks) (result Result, err error) {
+	if err := t.rememberKey(ctx); err != nil {
+		return Result{}, err
+	}
+	plainOrder := inKeyOrder
+	if t.needsRuns(b.Entries) {
+		plainOrder = inOffsetOrder
+	}
 	suspect := t.rejecting.Load()
 	lostBet := false
-	if marks != nil && t.Copies() && t.bets.trusted() && !suspect {
+	if marks != nil && t.Copies() && t.bets.trusted() && !suspect && plainOrder == inKeyOrder {
 		result, err = t.commit(ctx, b, marks, t.fast(b, marks), inKeyOrder)
 		lostBet = errors.Is(err, errLostBet) || hasCode(err, codeUniqueViolation)
 		switch {
@@ -73,7 +85,7 @@ func (t *Table) Write(ctx context.Context, b *Batch, marks *Marks) (result Resul
 			return result, nil
 		case lostBet:
 			t.bets.lost()
-		case t.blamesRow(err):
+		case t.mayBlameRow(err):
 			suspect = true
 		default:
 			return result, err
@@ -85,12 +97,12 @@ func (t *Table) Write(ctx context.Context, b *Batch, marks *Marks) (result Resul
 			// A key that an older batch is about to store would make the marks look wrong.
 			marks.Wait(ctx)
 		}
-		result, err = t.commit(ctx, b, marks, t.plain(b), inKeyOrder)
+		result, err = t.commit(ctx, b, marks, t.plain(b), plainOrder)
 		if err == nil && !lostBet {
 			t.bets.observe(result.Inserted, marks)
 		}
 	}
-	if suspect || t.blamesRow(err) {
+	if suspect || t.mayBlameRow(err) {
 		result, err = t.commit(ctx, b, marks, t.isolate(b), inOffsetOrder)
 		t.rejecting.Store(len(result.Rejected) > len(b.Rejected))
 	}
@@ -116,6 +128,7 @@ type lockOrder int
 
 const (
 	inKeyOrder lockOrder = iota
+	// inOffsetOrder is any order but one sorted run.
 	inOffsetOrder
 )
 
@@ -145,7 +158,7 @@ func givingWay(write writeFunc) writeFunc {
 func (t *Table) commit(ctx context.Context, b *Batch, marks *Marks, write writeFunc, order lockOrder) (Result, error) {
 	for prepare := t.NeedsFill(); ; {
 		if prepare {
-			if err := t.Prepare(ctx); err != nil {
+			if err := t.prepareLedger(ctx); err != nil {
 				return Result{}, &blamelessError{err}
 			}
 		}
@@ -177,12 +190,16 @@ func (t *Table) commit(ctx context.Context, b *Batch, marks *Marks, write writeF
 			if err != nil {
 				return err
 			}
+			if err := t.checkDestinations(ctx, conn); err != nil {
+				return err
+			}
 			result = Result{
 				Inserted:   w.inserted,
-				Duplicates: len(b.Entries) - w.inserted - len(w.rejected),
+				Duplicates: len(b.Entries) - w.inserted - len(w.dropped) - len(w.rejected),
+				Dropped:    len(w.dropped),
 				Rejected:   slices.Concat(b.Rejected, w.rejected),
 			}
-			if result.Parcels, err = t.fillOutbox(ctx, conn, b, w.fresh, result.Rejected); err != nil {
+			if result.Parcels, err = t.fillOutbox(ctx, conn, b, w, result.Rejected); err != nil {
 				return err
 			}
 			return t.storeDeadLetters(ctx, conn, b, result.Rejected)

@@ -107,8 +107,9 @@ func (c *checker) checkTable(ctx context.Context, on subject, route config.Route
 	if len(route.Key) == 0 {
 		c.checkDefaultKey(ctx, on, table, key)
 	}
-	for _, name := range table.Plan.Missing {
-		on.add(Failure, "", "columns names %s, which the table does not have; add the column, or remove the entry", name)
+	c.checkSequences(ctx, on, table)
+	for _, name := range table.ForeignPartitions() {
+		on.add(Warning, "", "%s is a foreign table, which does not commit together with the checkpoint, so a row for it holds the route", name)
 	}
 	for _, sql := range table.MissingIndexes() {
 		on.add(Warning, sql, "no index finds the rows of duplicates, so each lookup reads the whole table")
@@ -125,6 +126,17 @@ func (c *checker) checkTable(ctx context.Context, on subject, route config.Route
 		on.ok("the fast write applies")
 	}
 	return table
+}
+
+func (c *checker) checkSequences(ctx context.Context, on subject, table *sink.Table) {
+	lagging, err := table.LaggingSequences(ctx)
+	if err != nil {
+		on.add(Warning, "", "the table's sequences are untried: %v", err)
+	}
+	for _, l := range lagging {
+		on.add(Failure, l.Fix, "the sequence %s is behind the column %s, so new rows would clash with stored ones; "+
+			"run this, or name the column under columns if every record fills it", l.Sequence, l.Column)
+	}
 }
 
 // checkDefaultKey warns of a time that may be in the unique index only because the table is partitioned by it.
