@@ -31,12 +31,12 @@ const (
 // ParseBound reads earliest, latest, an offset, or a time as ui.ParseTime does.
 func ParseBound(text string, now time.Time) (Bound, error) {
 	text = strings.TrimSpace(text)
-	b := Bound{text: strings.ToLower(text)}
+	b := Bound{text: text}
 	var err error
 	switch b.offset, err = strconv.ParseInt(text, 10, 64); {
-	case b.text == "earliest":
+	case strings.EqualFold(text, "earliest"):
 		b.kind = boundEarliest
-	case b.text == "latest":
+	case strings.EqualFold(text, "latest"):
 		b.kind = boundLatest
 	case err == nil && b.offset >= 0:
 		b.kind = boundOffset
@@ -58,8 +58,22 @@ func (b Bound) String() string {
 	case boundTime:
 		return ui.Time(b.time)
 	}
-	return b.text
+	return strings.ToLower(b.text)
 }
+
+// asOf returns the bound as it was understood at another moment. Only one such as 2h differs.
+func (b Bound) asOf(then time.Time) Bound {
+	if earlier, err := ParseBound(b.text, then); err == nil {
+		return earlier
+	}
+	return b
+}
+
+// IsOffset reports whether the bound is a number.
+func (b Bound) IsOffset() bool { return b.kind == boundOffset }
+
+// IsTime reports whether the bound is a time.
+func (b Bound) IsTime() bool { return b.kind == boundTime }
 
 // notBefore reports whether a range from b to other is empty in any topic.
 func (b Bound) notBefore(other Bound) bool {

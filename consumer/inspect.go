@@ -3,8 +3,12 @@ package consumer
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
+	"strings"
 	"sync"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"oncesink/sink"
@@ -15,6 +19,8 @@ type InspectOptions struct {
 	Selection
 	// AsReplay reads what Replay would, and compares keys only.
 	AsReplay bool
+	// Ignored are columns that are not compared.
+	Ignored []string
 	// Rate is the most records a second, or 0 for no limit.
 	Rate     int
 	Progress Progress
@@ -51,13 +57,85 @@ func (c *Consumer) Inspect(ctx context.Context, opts InspectOptions, visit func(
 	if err != nil {
 		return nil, err
 	}
-	var turn sync.Mutex
-	inspect := func(ctx context.Context, b *batch) error {
+	t := traversal{Reader: reader, scope: scope, label: "verify", progress: opts.Progress}
+	if opts.AsReplay {
+		t.label = "dry run"
+	}
+	t.process = c.inspector(ctx, opts, nil, visit)
+	return scope, t.run(ctx)
+}
+
+// Reinspect is Inspect for a scope that has been inspected, and looks up only the entries that keep accepts.
+func (c *Consumer) Reinspect(ctx context.Context, scope *Scope, opts InspectOptions, keep EntryFilter, visit func(Inspected)) error {
+	reader, err := c.newReader()
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	t := traversal{Reader: reader, scope: scope, label: "verify, second pass", progress: opts.Progress}
+	t.process = c.inspector(ctx, opts, keep, visit)
+	return t.runAgain(ctx)
+}
+
+// SawAll reports whether an inspected scope held every record that the group has ever loaded from its topics.
+func (c *Consumer) SawAll(ctx context.Context, scope *Scope) bool {
+	if scope.narrowed() || len(scope.Removed) > 0 {
+		return false
+	}
+	// Transactions leave gaps too, but only compaction takes records that were loaded.
+	return !scope.gaps || !c.mayCompact(ctx, slices.Collect(maps.Keys(scope.loaded)))
+}
+
+// mayCompact is false only if the brokers say that none of the topics is compacted.
+func (c *Consumer) mayCompact(ctx context.Context, topics []string) bool {
+	reader, err := c.newReader()
+	if err != nil {
+		return true
+	}
+	defer reader.Close()
+	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
+	defer cancel()
+	described, err := kadm.NewClient(reader.client).DescribeTopicConfigs(ctx, topics...)
+	compacts := func(setting kadm.Config) bool {
+		return setting.Key == "cleanup.policy" && strings.Contains(setting.MaybeValue(), "compact")
+	}
+	return err != nil || slices.ContainsFunc(described, func(topic kadm.ResourceConfig) bool {
+		return topic.Err != nil || slices.ContainsFunc(topic.Configs, compacts)
+	})
+}
+
+// Losses returns the unacknowledged losses of the routes, in the selection's topics and partitions.
+func (c *Consumer) Losses(ctx context.Context, sel Selection) ([]sink.Loss, error) {
+	losses, err := c.db.Losses(ctx, c.cfg.Kafka.Group, c.cfg.Routes)
+	return slices.DeleteFunc(losses, func(l sink.Loss) bool {
+		return l.Acknowledged() || !sel.has(l.Partition) || len(sel.Topics) > 0 && !slices.Contains(sel.Topics, l.Topic)
+	}), err
+}
+
+// EntryFilter chooses entries. It is never called during a visit.
+type EntryFilter func(*sink.Table, sink.Entry) bool
+
+func (c *Consumer) inspector(ctx context.Context, opts InspectOptions, keep EntryFilter, visit func(Inspected)) processFunc {
+	var turn sync.RWMutex
+	narrow := func(l *load) {
+		if keep == nil {
+			return
+		}
+		turn.RLock()
+		defer turn.RUnlock()
+		l.Entries = slices.DeleteFunc(l.Entries, func(e sink.Entry) bool { return !keep(l.table.Table, e) })
+		l.Sort(l.table.Plan.KeyColumns)
+	}
+	lookup := sink.LookupOptions{Compare: !opts.AsReplay, Ignored: opts.Ignored}
+	return c.paced(ctx, opts.Rate, func(ctx context.Context, b *batch) error {
+		if len(b.records) == 0 {
+			return b.awaitPrevious()
+		}
 		var seen []Inspected
 		for _, r := range c.routesOf(b.stream.Topic) {
 			l := r.newLoad(b.stream, b.records, nil)
 			defer l.close()
-			inspected, err := l.inspect(ctx, sink.LookupOptions{Compare: !opts.AsReplay})
+			inspected, err := l.inspect(ctx, lookup, narrow)
 			if err != nil {
 				return err
 			}
@@ -73,17 +151,16 @@ func (c *Consumer) Inspect(ctx context.Context, opts InspectOptions, visit func(
 			visit(inspected)
 		}
 		return nil
-	}
-	t := traversal{Reader: reader, scope: scope, label: "verify", progress: opts.Progress, process: c.paced(ctx, opts.Rate, inspect)}
-	if opts.AsReplay {
-		t.label = "dry run"
-	}
-	return scope, t.run(ctx)
+	})
 }
 
-func (l *load) inspect(ctx context.Context, opts sink.LookupOptions) (Inspected, error) {
+// inspect decodes the load, lets narrow drop entries unless it is nil, and looks up the rest.
+func (l *load) inspect(ctx context.Context, opts sink.LookupOptions, narrow func(*load)) (Inspected, error) {
 	if err := l.decode(ctx); err != nil {
 		return Inspected{}, err
+	}
+	if narrow != nil {
+		narrow(l)
 	}
 	// Letters come first: a retry that removes one meanwhile has stored its row by then.
 	letters, err := l.table.LettersOf(ctx, l.Stream, l.records)
@@ -93,7 +170,7 @@ func (l *load) inspect(ctx context.Context, opts sink.LookupOptions) (Inspected,
 	found, err := l.table.LookupBatch(ctx, &l.Batch, opts)
 	if errors.Is(err, sink.ErrTableChanged) {
 		if _, err = l.route.reload(ctx); err == nil {
-			return l.inspect(ctx, opts)
+			return l.inspect(ctx, opts, narrow)
 		}
 	}
 	return Inspected{l.route.cfg.Name, l.table.Table, l.Entries, found, l.Rejected, l.skipped, letters}, blame(Postgres, err)

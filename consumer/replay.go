@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -39,32 +40,54 @@ type Replayed struct {
 // the group alone. Its own checkpoints last until it has finished. Once it has
 // begun to read, it returns what it did even with an error.
 func (c *Consumer) Replay(ctx context.Context, opts ReplayOptions) (*Replayed, error) {
+	t, forget, err := c.openReplay(ctx, opts, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer t.Close()
+	t.process = c.paced(ctx, opts.Rate, c.store)
+	if err = t.run(ctx); err == nil {
+		err = forget()
+	}
+	return &Replayed{Scope: t.scope, Resumed: t.resumed, Routes: c.countsByRoute()}, err
+}
+
+// openReplay returns a traversal under the checkpoints of a replay, which may be
+// an interrupted one, and the function that removes them when all is done.
+func (c *Consumer) openReplay(ctx context.Context, opts ReplayOptions, fill []string) (_ *traversal, forget func() error, err error) {
+	group, id, sel := c.cfg.Kafka.Group, c.replayID(opts.Selection, fill), opts.Selection
+	if !opts.Restart {
+		began, err := c.db.InterruptedReplay(ctx, group, id, replayKept)
+		if err != nil {
+			return nil, nil, err
+		}
+		if !began.IsZero() {
+			sel = sel.asOf(began)
+		}
+	}
 	reader, err := c.newReader()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	defer reader.Close()
-	scope, err := reader.scope(ctx, opts.Selection, true)
-	if err != nil {
-		return nil, err
-	}
-	group := sink.ReplayGroup(c.cfg.Kafka.Group, c.replayID(opts.Selection))
-	err = c.prepareWrites(ctx)
+	scope, err := reader.scope(ctx, sel, true)
 	if err == nil {
-		err = c.db.ForgetIdleReplays(ctx, c.cfg.Kafka.Group, replayKept)
+		err = c.prepareWrites(ctx)
+	}
+	if err == nil {
+		err = c.db.ForgetIdleReplays(ctx, group, replayKept)
 	}
 	if err == nil && opts.Restart {
-		err = c.db.ForgetReplay(ctx, group)
+		err = c.db.ForgetReplay(ctx, group, id)
 	}
 	if err != nil {
-		return nil, err
+		reader.Close()
+		return nil, nil, err
 	}
-
-	t := traversal{Reader: reader, scope: scope, group: group, label: "replay", progress: opts.Progress, process: c.paced(ctx, opts.Rate, c.store)}
-	if err = t.run(ctx); err == nil {
-		err = c.persist(ctx, func(ctx context.Context) (bool, error) { return false, c.db.ForgetReplay(ctx, group) })
+	forget = func() error {
+		return c.persist(ctx, func(ctx context.Context) (bool, error) { return false, c.db.ForgetReplay(ctx, group, id) })
 	}
-	return &Replayed{Scope: scope, Resumed: t.resumed, Routes: c.countsByRoute()}, err
+	t := &traversal{Reader: reader, scope: scope, group: sink.ReplayGroup(group, id, sel.Now), label: "replay", progress: opts.Progress}
+	return t, forget, nil
 }
 
 // prepareWrites readies Postgres for a replay or a retry. Those report their
@@ -79,19 +102,21 @@ func (c *Consumer) prepareWrites(ctx context.Context) error {
 	return c.patiently(ctx, c.fillLedgers)
 }
 
-// replayID is the same for the same command, and differs for any other selection.
-func (c *Consumer) replayID(sel Selection) string {
+// replayID is the same for the same command, and differs for any other selection or columns to fill.
+func (c *Consumer) replayID(sel Selection, fill []string) string {
 	var routes []string
 	for _, r := range c.routes {
 		routes = append(routes, r.cfg.Name)
 	}
-	return fmt.Sprintf("%016x", xxh3.HashString(fmt.Sprintf("%q %q %q %q %d", sel.From.text, sel.To.text,
-		slices.Sorted(slices.Values(routes)), slices.Sorted(slices.Values(sel.Topics)), slices.Sorted(slices.Values(sel.Partitions)))))
+	sorted := func(names []string) []string { return slices.Sorted(slices.Values(names)) }
+	command := fmt.Sprintf("%q %q %q %q %d %q", strings.ToLower(sel.From.text), strings.ToLower(sel.To.text),
+		sorted(routes), sorted(sel.Topics), slices.Sorted(slices.Values(sel.Partitions)), sorted(fill))
+	return fmt.Sprintf("%016x", xxh3.HashString(command))
 }
 
 // paced holds process to a number of records a second, in batches small enough
 // for an even load. The waiting ends with ctx, though batches in hand outlive it.
-func (c *Consumer) paced(ctx context.Context, perSecond int, process func(context.Context, *batch) error) func(context.Context, *batch) error {
+func (c *Consumer) paced(ctx context.Context, perSecond int, process processFunc) processFunc {
 	if perSecond == 0 {
 		return process
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"oncesink/config"
 	"oncesink/sink"
@@ -15,6 +16,8 @@ import (
 type Selection struct {
 	// To is left out of the range. By default it is the live group's checkpoint.
 	From, To Bound
+	// Now is the moment from which bounds such as 2h were counted.
+	Now time.Time
 	// Topics and Partitions select all when they are empty.
 	Topics     []string
 	Partitions []int32
@@ -31,21 +34,44 @@ func badSelection(format string, args ...any) error {
 
 // Scope is a selection in offsets.
 type Scope struct {
+	Selection Selection `json:"-"`
+	// Ranges hold every selected record. Timestamps are in no order within a
+	// partition, so where a bound is a time they hold other records too.
 	Ranges []Range `json:"ranges"`
+	// OutsideTimes counts the records that were read and passed over for their timestamps.
+	OutsideTimes int64 `json:"outside_times"`
 	// Removed are offsets that retention has taken from the range. Where the range
 	// starts at a time, not all of them need have been in it.
 	Removed []Range `json:"removed_by_retention"`
+	// Overtaken is set when retention took some of them after the work had begun.
+	Overtaken bool `json:"overtaken_by_retention"`
+	// RemovedUnread are offsets that retention has taken from ahead of the live group's checkpoint.
+	RemovedUnread []Range `json:"removed_unread"`
 	// BeforeStart counts the offsets that are left out because the group began after them.
 	BeforeStart int64 `json:"before_start"`
 	// PastCheckpoint counts the offsets that are left out because the group has yet to load them.
 	PastCheckpoint int64 `json:"past_checkpoint"`
 	// NoCheckpoint lists the topics of which the group has loaded nothing. Their ranges run to the end of the log.
 	NoCheckpoint []string `json:"topics_without_checkpoint"`
+
+	// partial is set when the ranges may leave out records that the group has loaded and Kafka still has.
+	partial bool
+	// gaps is set when offsets that were read held no record.
+	gaps bool
+	// unread are the offsets that PastCheckpoint counts.
+	unread []Range
+	// loaded counts, by topic, the offsets in Kafka that lie before the live group's checkpoint.
+	loaded map[string]int64
 }
 
 // Len returns the number of offsets in the ranges.
-func (s *Scope) Len() (n int64) {
-	for _, r := range s.Ranges {
+func (s *Scope) Len() int64 { return totalLen(s.Ranges) }
+
+// RemovedLen returns the number of offsets that retention has taken from the range.
+func (s *Scope) RemovedLen() int64 { return totalLen(s.Removed) }
+
+func totalLen(ranges []Range) (n int64) {
+	for _, r := range ranges {
 		n += r.Len()
 	}
 	return n
@@ -63,7 +89,10 @@ func (r *Reader) scope(ctx context.Context, sel Selection, capped bool) (*Scope,
 	if err != nil {
 		return nil, err
 	}
-	s := &Scope{Ranges: []Range{}, Removed: []Range{}, NoCheckpoint: []string{}}
+	s := &Scope{
+		Selection: sel, Ranges: []Range{}, Removed: []Range{}, RemovedUnread: []Range{}, NoCheckpoint: []string{},
+		partial: len(sel.Topics) > 0 && r.consumer.hasPatterns(), loaded: map[string]int64{},
+	}
 	var highest int64
 	for _, topic := range topics {
 		log, err := readWholeLog(ctx, r.client, topic)
@@ -96,6 +125,22 @@ func (r *Reader) scope(ctx context.Context, sel Selection, capped bool) (*Scope,
 func (sel Selection) has(partition int32) bool {
 	return len(sel.Partitions) == 0 || slices.Contains(sel.Partitions, partition)
 }
+
+// includes reports whether a record's timestamp lies within the bounds that are times.
+func (sel Selection) includes(timestamp time.Time) bool {
+	tooEarly := sel.From.IsTime() && timestamp.Before(sel.From.time)
+	tooLate := sel.To.IsTime() && !timestamp.Before(sel.To.time)
+	return !tooEarly && !tooLate
+}
+
+// asOf returns the selection as it was understood at another moment.
+func (sel Selection) asOf(then time.Time) Selection {
+	sel.From, sel.To, sel.Now = sel.From.asOf(then), sel.To.asOf(then), then
+	return sel
+}
+
+// narrowed reports whether the selection left out records that Kafka has. It is final once the scope has been read.
+func (s *Scope) narrowed() bool { return s.partial || s.OutsideTimes > 0 }
 
 func (r *Reader) selectedTopics(ctx context.Context, sel Selection) ([]string, error) {
 	if err := r.Ping(ctx); err != nil {
@@ -133,13 +178,19 @@ func (r *Reader) addTopic(ctx context.Context, s *Scope, sel Selection, log topi
 		return err
 	}
 	for id := range log.count {
+		held := log.partitions[id]
+		checkpoint, placed := loaded[id]
 		if !sel.has(id) {
+			s.partial = s.partial || held.end > 0
 			continue
 		}
-		held := log.partitions[id]
+		if placed && checkpoint.Offset < held.start {
+			s.RemovedUnread = append(s.RemovedUnread, Range{log.name, log.id, id, checkpoint.Offset, held.start})
+		}
+		s.loaded[log.name] += max(checkpoint.Offset-held.start, 0)
 		rg := Range{log.name, log.id, id, from[id], min(to[id], held.end)}
 		if sel.From.kind == boundDefault && r.consumer.cfg.Kafka.Start != (config.Start{}) {
-			rg.From = loaded[id].Origin.Offset
+			rg.From = checkpoint.Origin.Offset
 			s.BeforeStart += max(min(rg.From, rg.To)-held.start, 0)
 		}
 		if rg.From < held.start {
@@ -148,10 +199,14 @@ func (r *Reader) addTopic(ctx context.Context, s *Scope, sel Selection, log topi
 			}
 			rg.From = held.start
 		}
-		if wanted := rg.Len(); len(loaded) > 0 && (capped || sel.To.kind == boundDefault) {
-			rg.To = min(rg.To, loaded[id].Offset)
-			s.PastCheckpoint += wanted - rg.Len()
+		if len(loaded) > 0 && (capped || sel.To.kind == boundDefault) {
+			if unread := (Range{log.name, log.id, id, max(rg.From, checkpoint.Offset), rg.To}); unread.Len() > 0 {
+				s.unread = append(s.unread, unread)
+				s.PastCheckpoint += unread.Len()
+			}
+			rg.To = min(rg.To, checkpoint.Offset)
 		}
+		s.partial = s.partial || rg.From > held.start || rg.To < min(checkpoint.Offset, held.end)
 		rg.To = max(rg.To, rg.From)
 		s.Ranges = append(s.Ranges, rg)
 	}
@@ -159,10 +214,14 @@ func (r *Reader) addTopic(ctx context.Context, s *Scope, sel Selection, log topi
 }
 
 // offsetsAt returns a bound's offset in each partition. A start that may lie
-// before the oldest record is 0.
+// before the oldest record is 0. An end that is a time is the end of the log:
+// a record from before that time can follow any number of later ones.
 func (r *Reader) offsetsAt(ctx context.Context, log topicLog, b Bound, isEnd bool) (map[int32]int64, error) {
-	latest := b.kind == boundLatest || b.kind == boundDefault && isEnd
-	offsets, err := log.startOffsets(ctx, r.client, config.Start{Latest: latest, Time: b.time})
+	at := config.Start{Latest: b.kind == boundLatest || isEnd && b.kind != boundEarliest}
+	if !isEnd && b.time.UnixMilli() > 0 { // to a broker, a negative time is a code
+		at.Time = b.time
+	}
+	offsets, err := log.startOffsets(ctx, r.client, at)
 	for id, offset := range offsets {
 		if b.kind == boundOffset {
 			offsets[id] = b.offset

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -20,13 +21,15 @@ type Progress interface {
 	Add(done int64)
 }
 
+type processFunc = func(context.Context, *batch) error
+
 // traversal takes a scope through the pipeline once, and reads on after an outage.
 type traversal struct {
 	*Reader
 	scope    *Scope
 	label    string
 	progress Progress
-	process  func(context.Context, *batch) error
+	process  processFunc
 	// group names the checkpoints that keep the position. Without it, only reached does.
 	group string
 
@@ -40,6 +43,13 @@ type traversal struct {
 func (t *traversal) run(ctx context.Context) error {
 	t.reached = map[topicPartition]int64{}
 	return t.consumer.persist(ctx, t.pass)
+}
+
+// runAgain is run for a scope that has been read, whose records are counted already.
+func (t *traversal) runAgain(ctx context.Context) error {
+	outside := t.scope.OutsideTimes
+	defer func() { t.scope.OutsideTimes = outside }()
+	return t.run(ctx)
 }
 
 // pass reads what is left of the scope, until that is done or anything fails.
@@ -64,18 +74,27 @@ func (t *traversal) pass(ctx context.Context) (moved bool, err error) {
 		t.progress.Start(t.label, total)
 		t.started = true
 	}
+	var outside, empty atomic.Int64
 	err = t.consumer.readToEnd(ctx, cursors, func(ctx context.Context, b *batch) error {
+		read := len(b.records)
+		b.records = slices.DeleteFunc(b.records, func(r *kgo.Record) bool { return !t.scope.Selection.includes(r.Timestamp) })
 		if err := t.process(ctx, b); err != nil {
 			return err
 		}
+		outside.Add(int64(read - len(b.records)))
+		empty.Add(-int64(read))
 		for _, a := range b.advances {
+			empty.Add(a.To.Offset - a.From.Offset)
 			t.progress.Add(a.To.Offset - a.From.Offset)
 		}
 		return nil
 	})
+	t.scope.OutsideTimes += outside.Load()
+	t.scope.gaps = t.scope.gaps || empty.Load() > 0
 	for _, c := range cursors {
-		t.reached[topicPartition{c.stream.Topic, c.start.Partition}] = c.stored.Offset
-		moved = moved || c.stored.Offset > c.start.Offset
+		partition := topicPartition{c.stream.Topic, c.start.Partition}
+		moved = moved || c.stored.Offset > max(c.start.Offset, t.reached[partition])
+		t.reached[partition] = max(c.stored.Offset, t.reached[partition])
 	}
 	return moved, err
 }
@@ -116,6 +135,7 @@ func (t *traversal) startAt(log topicLog, r Range, offset int64) sink.Checkpoint
 	if gone.Len() == 0 {
 		return newOrigin(r.Partition, offset)
 	}
+	t.scope.Overtaken = true
 	known := func(other Range) bool {
 		return other.Topic == gone.Topic && other.Partition == gone.Partition && other.To >= gone.To
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/zeebo/xxh3"
 
 	"oncesink/internal/mapping"
 )
@@ -18,8 +19,14 @@ import (
 type LookupOptions struct {
 	// Compare fills Found.Differs.
 	Compare bool
+	// Ignored are columns that are not compared.
+	Ignored []string
 	// Row fills Found.Key and Found.Row.
 	Row bool
+	// Fill names columns that are to be filled, and fills Found.Nulls. Compare then asks
+	// whether the entry can have made the row: it leaves out these columns and
+	// stored NULLs, and takes in Kafka coordinates.
+	Fill []string
 
 	// keyOnly fills Found.Key for every entry with a key that Postgres can read, and looks in no table.
 	keyOnly bool
@@ -33,6 +40,10 @@ type Found struct {
 	// would have stored. Those that the entry leaves to a default, and those
 	// filled from its Kafka coordinates, are not compared.
 	Differs []string
+	// Nulls names the columns to fill that are NULL, if the row is in the route's own table.
+	Nulls []string
+	// RowID is the same for all entries that find one row, however they spell its key. Compare fills it.
+	RowID uint64
 	// Key is the entry's key and Row the whole stored row, as JSON objects. Both are nil where no row is stored.
 	Key, Row json.RawMessage
 }
@@ -87,7 +98,8 @@ func (t *Table) lookup(ctx context.Context, conn *pgx.Conn, entries []Entry, opt
 	c := comparison{table: t, conn: conn, opts: opts}
 	for i, col := range t.columns {
 		coordinate := strings.HasPrefix(t.route.Columns[col.Name].From, "kafka.")
-		if opts.Compare && !coordinate && (!col.Key || t.key.hasExpression()) {
+		ignored := slices.Contains(opts.Ignored, col.Name) || slices.Contains(opts.Fill, col.Name) || coordinate && opts.Fill == nil
+		if opts.Compare && !ignored && (!col.Key || t.key.hasExpression()) {
 			c.compared = append(c.compared, i)
 		}
 	}
@@ -156,6 +168,7 @@ func (c *comparison) try(ctx context.Context, rows []mapping.Row, compared []int
 		// Of several rows with the key, the closest counts.
 		if f.Count++; f.Count == 1 || len(differs) < len(f.Differs) {
 			f.Differs, f.Key, f.Row = differs, slices.Clone(values[1]), slices.Clone(values[2])
+			f.Nulls, f.RowID = c.nulls(values[3]), c.rowID(rows[position], values[4])
 		}
 	}
 	var err error
@@ -196,7 +209,7 @@ func (t *Table) onlyCompared(rows []mapping.Row, compared []int) []mapping.Row {
 	})
 }
 
-// selection reads a flag for each compared column, then the key and the row.
+// selection reads a flag for each compared column, the key, the row, the NULLs to fill and the key as it is stored.
 func (c *comparison) selection(p probe, compared []int) string {
 	flags, anyDiffers := []string{"''"}, "false"
 	for _, i := range compared {
@@ -204,6 +217,9 @@ func (c *comparison) selection(p probe, compared []int) string {
 		differs := "false" // another table of the key space need not have the column
 		if at := slices.IndexFunc(p.columns, func(other column) bool { return other.Name == own.Name }); at >= 0 {
 			differs = differsSQL(own, p.columns[at].base == own.base)
+		}
+		if c.opts.Fill != nil && differs != "false" {
+			differs = fmt.Sprintf("num_nulls(stored.%s) = 0 and %s", quote(own.Name), differs)
 		}
 		flags = append(flags, "case when "+differs+" then 'x' else '=' end")
 		anyDiffers += " or " + differs
@@ -217,7 +233,56 @@ func (c *comparison) selection(p probe, compared []int) string {
 		row = "row_to_json(stored.*)"
 	}
 	// Most rows are equal, and spelling the flags out costs more than comparing.
-	return fmt.Sprintf("case when %s then array_to_string(array[%s], '') end, %s, %s", anyDiffers, strings.Join(flags, ", "), key, row)
+	return fmt.Sprintf("case when %s then array_to_string(array[%s], '') end, %s, %s, %s, %s",
+		anyDiffers, strings.Join(flags, ", "), key, row, c.nullsSQL(p), c.storedKeySQL(p))
+}
+
+// nullsSQL has a digit for each column to fill: 1 where it is NULL.
+func (c *comparison) nullsSQL(p probe) string {
+	if c.opts.Fill == nil || p.table != c.table.rowProbe().table {
+		return "null::text"
+	}
+	digits := pluck(c.opts.Fill, func(name string) string { return "num_nulls(stored." + quote(name) + ")" })
+	return "concat(" + strings.Join(digits, ", ") + ")"
+}
+
+func (c *comparison) nulls(digits []byte) (names []string) {
+	for i, digit := range digits {
+		if digit == '1' {
+			names = append(names, c.opts.Fill[i])
+		}
+	}
+	return names
+}
+
+// storedKeySQL is the key as the row has it, where entries may spell it otherwise.
+func (c *comparison) storedKeySQL(p probe) string {
+	t := c.table
+	if !c.opts.Compare || t.key.exact {
+		return "null::text"
+	}
+	names := t.key.columns
+	if t.ledger != nil {
+		for _, h := range t.ledger.space().holders {
+			if h.probe().table == p.table {
+				names = h.paired
+			}
+		}
+	}
+	return "row(" + strings.Join(pluck(names, func(name string) string { return "stored." + quote(name) }), ", ") + ")::text"
+}
+
+func (c *comparison) rowID(row mapping.Row, storedKey []byte) uint64 {
+	if storedKey != nil {
+		return xxh3.Hash(storedKey)
+	}
+	id, _ := c.table.RowID(row)
+	return id
+}
+
+// RowID returns the Found.RowID of an entry's row, and false if only Postgres can tell it.
+func (t *Table) RowID(row mapping.Row) (uint64, bool) {
+	return xxh3.Hash(row.Prefix(t.Plan.KeyColumns)), t.key.exact
 }
 
 func (t *Table) differing(row mapping.Row, compared []int, flags []byte) (names []string) {

@@ -64,11 +64,8 @@ func (f *letterFlags) registerAll(cmd *cobra.Command) {
 
 // filter returns the configuration, with only the chosen routes, and the filter.
 func (f *letterFlags) filter(cmd *cobra.Command) (cfg *config.Config, filter sink.LetterFilter, err error) {
-	// An unset shell variable must not widen a purge to everything.
-	for name, empty := range map[string]bool{"reason": f.reason == "", "route": len(f.routes) == 0, "topic": len(f.topics) == 0} {
-		if empty && cmd.Flags().Changed(name) {
-			return nil, filter, usageError{fmt.Errorf("--%s is empty", name)}
-		}
+	if err := refuseEmpty(cmd, "reason", "route", "topic"); err != nil {
+		return nil, filter, err
 	}
 	filter = sink.LetterFilter{Topics: f.topics, Reason: f.reason, IDs: f.ids}
 	if filter.Since, err = parseFlag(cmd, "since", ui.ParseTime); err != nil {
@@ -135,7 +132,7 @@ func retryLettersCommand(s *settings) *cobra.Command {
 		Long: `Take dead letters through the normal write, in offset order. A letter is removed
 in the transaction that stores its row, so a retry is safe to interrupt. One
 whose key is already stored, or that the route now skips, is removed too. One
-that is rejected again stays, with the new reason.
+that is rejected again stays, with the new reason, and the exit status is 1.
 
 ` + letterTimesHelp,
 		Example: `  oncesink dead-letters retry -c oncesink.yaml
@@ -167,7 +164,8 @@ func (f *letterFlags) retry(cmd *cobra.Command) error {
 	if counts == nil {
 		return failure
 	}
-	switch done := newRestoration(counts); {
+	done := newRestoration(counts)
+	switch {
 	case f.asJSON:
 		err = ui.JSON(cmd.OutOrStdout(), done)
 	case done.outcomeCounts != outcomeCounts{}:
@@ -177,6 +175,9 @@ func (f *letterFlags) retry(cmd *cobra.Command) error {
 	}
 	if failure != nil {
 		return fmt.Errorf("%w; the letters that were not retried are kept", failure)
+	}
+	if done.Rejected > 0 {
+		return errors.Join(err, fmt.Errorf("%s rejected again, and kept", ui.Plural(done.Rejected, "dead letter")))
 	}
 	return err
 }

@@ -19,6 +19,7 @@ func init() { commands = append(commands, replayCommand) }
 type replayFlags struct {
 	rangeFlags
 	dryRun, restart, asJSON bool
+	fill                    []string
 }
 
 func replayCommand(s *settings) *cobra.Command {
@@ -29,21 +30,30 @@ func replayCommand(s *settings) *cobra.Command {
 		Long: `Read a range of the routes' topics again, and write the rows that are missing:
 rows that were deleted on purpose too. Stored rows stay as they are.
 
+With --fill it adds no row. It sets those columns where they are NULL, from the
+record that made each row: use it after adding a column or mending its mapping.
+
 A replay runs beside the live group and never moves it. It stops at the group's
 checkpoint, or at the end of the log if the group has none. An interrupted
 replay resumes when the same command is run again within a day.
 
+It exits 1 if retention has removed offsets that --from asks for, if most
+records are rejected, or if a row that needs filling could not be filled.
+
 ` + boundsHelp,
 		Example: `  oncesink replay -c oncesink.yaml --from earliest --dry-run
   oncesink replay -c oncesink.yaml --from 2h --route orders --rate 5000
-  oncesink replay -c oncesink.yaml --partition 3 --from 18200 --to 18300`,
+  oncesink replay -c oncesink.yaml --partition 3 --from 18200 --to 18300
+  oncesink replay -c oncesink.yaml --from earliest --route orders --fill coupon`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
 	f.register(cmd, s, "(required)")
 	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "count what would be restored, and write nothing")
 	cmd.Flags().BoolVar(&f.restart, "restart", false, "start afresh instead of resuming an interrupted replay")
+	cmd.Flags().StringSliceVar(&f.fill, "fill", nil, "set these `columns` where they are NULL, instead of restoring rows")
 	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print JSON")
+	suggest(cmd, "fill")
 	return cmd
 }
 
@@ -71,6 +81,9 @@ func (f *replayFlags) run(cmd *cobra.Command) error {
 	if f.dryRun {
 		cfg.Redis = config.Redis{}
 	}
+	if len(f.fill) > 0 {
+		return f.runFill(cmd, cfg, sel)
+	}
 	began := time.Now()
 	var replayed *consumer.Replayed
 	failure := f.withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) (err error) {
@@ -88,20 +101,57 @@ func (f *replayFlags) run(cmd *cobra.Command) error {
 	if f.asJSON {
 		err = ui.JSON(cmd.OutOrStdout(), report)
 	} else {
-		_, err = io.WriteString(cmd.OutOrStdout(), report.text(sel, time.Since(began)))
+		_, err = io.WriteString(cmd.OutOrStdout(), report.text(time.Since(began)))
 	}
 	if failure != nil {
-		return fmt.Errorf("%w; run the same command again to resume", failure)
+		return resumable(failure)
 	}
-	return err
+	return errors.Join(err, rangeRemoved(report.Scope), report.mostlyRejected())
 }
 
-func (r replayReport) text(sel consumer.Selection, took time.Duration) string {
-	text := describeScope(sel, r.Scope)
-	if r.Resumed {
-		text += "Resumed an interrupted replay: the counts leave out what it had read.\n"
+func resumable(failure error) error {
+	return fmt.Errorf("%w; run the same command again to resume", failure)
+}
+
+// rangeRemoved fails a replay that could not read all that it was asked to. To
+// start at earliest is to ask only for what Kafka has at that moment.
+func rangeRemoved(scope *consumer.Scope) error {
+	offsets := ui.Plural(scope.RemovedLen(), "offset")
+	const hint = "the rest was read, and --from earliest asks for no more than Kafka has"
+	switch from := scope.Selection.From; {
+	case scope.Overtaken:
+		return errors.New("retention removed records of the range before the replay reached them; the rest was read")
+	case len(scope.Removed) == 0:
+	case from.IsOffset():
+		return fmt.Errorf("retention has removed %s of the range; %s", offsets, hint)
+	case from.IsTime():
+		return fmt.Errorf("the range starts before the oldest record, and retention has removed %s that may have been in it; %s",
+			offsets, hint)
 	}
-	text += "\n" + r.table() + "\n"
+	return nil
+}
+
+// mostlyRejected fails a replay whose table or configuration does not fit the records.
+func (r replayReport) mostlyRejected() error {
+	var problems []error
+	for _, route := range r.Routes {
+		if accepted := route.Restored + route.AlreadyThere; route.Rejected > accepted {
+			problems = append(problems, fmt.Errorf("route %s rejects most records (%s of %s)",
+				route.Route, ui.Count(route.Rejected), ui.Count(route.Rejected+accepted)))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func describeReplayScope(scope *consumer.Scope, resumed bool) string {
+	if resumed {
+		return describeScope(scope) + "Resumed an interrupted replay: the counts leave out what it had read.\n"
+	}
+	return describeScope(scope)
+}
+
+func (r replayReport) text(took time.Duration) string {
+	text := describeReplayScope(r.Scope, r.Resumed) + "\n" + r.table() + "\n"
 	if r.DryRun {
 		return text + fmt.Sprintf("Dry run: %s would be restored, %s already there, %s would be rejected. Nothing was written.\n",
 			ui.Count(r.Restored), ui.Count(r.AlreadyThere), ui.Count(r.Rejected))

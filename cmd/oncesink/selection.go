@@ -118,7 +118,8 @@ type rangeFlags struct {
 
 const boundsHelp = `--from and --to take earliest, latest, an offset (the same in every partition),
 a time (2026-03-01, "2026-03-01 09:30+01:00"; UTC unless it has an offset), or
-how long ago (90m, 2h, 7d). The range includes --from and leaves out --to.`
+how long ago (90m, 2h, 7d). The range includes --from and leaves out --to. Times
+choose records by their timestamps, wherever in a partition they lie.`
 
 func (f *rangeFlags) register(cmd *cobra.Command, s *settings, fromDefault string) {
 	flags := cmd.Flags()
@@ -135,11 +136,56 @@ func (f *rangeFlags) register(cmd *cobra.Command, s *settings, fromDefault strin
 }
 
 func (f *rangeFlags) selection(cmd *cobra.Command) (sel consumer.Selection, err error) {
-	sel.Topics, sel.Partitions = f.topics, f.partitions
-	if sel.From, err = parseFlag(cmd, "from", consumer.ParseBound); err == nil {
-		sel.To, err = parseFlag(cmd, "to", consumer.ParseBound)
+	if err := refuseEmpty(cmd, "route", "topic", "ignore", "fill"); err != nil {
+		return sel, err
+	}
+	sel.Topics, sel.Partitions, sel.Now = f.topics, f.partitions, time.Now().Truncate(time.Millisecond)
+	parse := func(text string, _ time.Time) (consumer.Bound, error) { return consumer.ParseBound(text, sel.Now) }
+	if sel.From, err = parseFlag(cmd, "from", parse); err == nil {
+		sel.To, err = parseFlag(cmd, "to", parse)
 	}
 	return sel, err
+}
+
+// refuseEmpty keeps an unset shell variable from widening a command to everything.
+func refuseEmpty(cmd *cobra.Command, flags ...string) error {
+	for _, name := range flags {
+		flag := cmd.Flags().Lookup(name)
+		if flag != nil && flag.Changed && slices.Contains([]string{"", "[]"}, flag.Value.String()) {
+			return usageError{fmt.Errorf("--%s is empty", name)}
+		}
+	}
+	return nil
+}
+
+// ignoredColumns returns the columns that --ignore names, as the tables spell them.
+func ignoredColumns(c *consumer.Consumer, names []string) (columns []string, err error) {
+	for _, name := range names {
+		before := len(columns)
+		for _, table := range c.Tables() {
+			if column, ok := table.ColumnName(name); ok {
+				columns = append(columns, column)
+			}
+		}
+		if len(columns) == before {
+			return nil, usageError{fmt.Errorf("--ignore: no chosen route fills a column %q", name)}
+		}
+	}
+	return columns, nil
+}
+
+// sharesKeys reports whether a route that was not chosen can have stored the keys of one that was.
+func (f *routeFlags) sharesKeys(chosen []config.Route) bool {
+	for _, other := range f.configured {
+		same := func(r config.Route) bool { return r.Name == other.Name }
+		shares := func(r config.Route) bool {
+			return r.Table == other.Table || r.KeySpace != "" && r.KeySpace == other.KeySpace
+		}
+		if !slices.ContainsFunc(chosen, same) && slices.ContainsFunc(chosen, shares) {
+			return true
+		}
+	}
+	return false
 }
 
 // parseFlag reads a flag that may hold a time. One that is given empty, as by an
@@ -180,7 +226,8 @@ func (f *routeFlags) withConsumer(cmd *cobra.Command, cfg *config.Config, work f
 }
 
 // describeScope says what was read, and what was left out.
-func describeScope(sel consumer.Selection, scope *consumer.Scope) string {
+func describeScope(scope *consumer.Scope) string {
+	sel := scope.Selection
 	var text strings.Builder
 	fmt.Fprintf(&text, "Range: %s in %s", ui.Plural(scope.Len(), "offset"), ui.Plural(len(scope.Ranges), "partition"))
 	if from := sel.From.String(); from != "" {
@@ -190,6 +237,9 @@ func describeScope(sel consumer.Selection, scope *consumer.Scope) string {
 		text.WriteString(", up to " + to)
 	}
 	text.WriteString(".\n")
+	if scope.OutsideTimes > 0 {
+		fmt.Fprintf(&text, "Left out: %s among them, with timestamps outside those times.\n", ui.Plural(scope.OutsideTimes, "record"))
+	}
 	if scope.BeforeStart > 0 {
 		fmt.Fprintf(&text, "Left out: %s before the group's start (kafka.start); --from earliest includes them.\n", ui.Plural(scope.BeforeStart, "offset"))
 	}

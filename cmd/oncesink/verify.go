@@ -13,6 +13,7 @@ import (
 	"oncesink/config"
 	"oncesink/consumer"
 	"oncesink/internal/audit"
+	"oncesink/internal/logging"
 	"oncesink/internal/ui"
 )
 
@@ -20,8 +21,10 @@ func init() { commands = append(commands, verifyCommand) }
 
 type verifyFlags struct {
 	rangeFlags
-	limit  uint32
-	asJSON bool
+	limit          uint32
+	ignore         []string
+	maxLag         string
+	strict, asJSON bool
 }
 
 func verifyCommand(s *settings) *cobra.Command {
@@ -33,9 +36,12 @@ func verifyCommand(s *settings) *cobra.Command {
 writes nothing, and by default stops at the live group's checkpoint, so that
 lag is not taken for loss.
 
-It exits 1 if a record has neither a row nor a dead letter, or if a key is
-stored twice. It also reports dead letters, and records whose key is stored
-with different values; those alone leave the exit status 0.
+It exits 1 if:
+  - a record has neither a row nor a dead letter, or a key is stored twice;
+  - a row matches none of its key's records;
+  - most of a route's records are dead letters (with --strict, any);
+  - the group has not loaded most of a topic, or is more than --max-lag behind;
+  - retention removed records unread, until "oncesink losses ack".
 
 ` + boundsHelp,
 		Example: `  oncesink verify -c oncesink.yaml
@@ -46,8 +52,13 @@ with different values; those alone leave the exit status 0.
 	}
 	f.register(cmd, s, "(default: where the group started)")
 	cmd.Flags().Uint32Var(&f.limit, "limit", 20, "list at most this `number` of each finding, or 0 for all; counts stay exact")
+	cmd.Flags().StringSliceVar(&f.ignore, "ignore", nil, "do not compare these `columns`, which something else updates")
+	cmd.Flags().StringVar(&f.maxLag, "max-lag", "15m", "fail if a record that the group has not loaded is older than this `duration`")
+	cmd.Flags().BoolVar(&f.strict, "strict", false, "also fail on any dead letter, and on any row that the range does not explain")
 	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print JSON")
 	suggest(cmd, "limit")
+	suggest(cmd, "ignore")
+	suggest(cmd, "max-lag", "5m", "1h", "1d")
 	return cmd
 }
 
@@ -56,15 +67,25 @@ func (f *verifyFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	maxLag, err := config.ParseDuration(f.maxLag)
+	if err != nil || maxLag < 0 {
+		return usageError{fmt.Errorf("--max-lag %q: write a duration, such as 90s, 15m or 2d", f.maxLag)}
+	}
 	cfg, err := f.load(cmd)
 	if err != nil {
 		return err
 	}
 	cfg.Redis = config.Redis{}
 	var report *audit.Report
-	err = f.withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) (err error) {
-		opts := consumer.InspectOptions{Selection: sel, Rate: int(f.rate), Progress: progress}
-		report, err = audit.Verify(cmd.Context(), c, cfg.Routes, opts, int(f.limit))
+	err = f.withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) error {
+		ignored, err := ignoredColumns(c, f.ignore)
+		if err != nil {
+			return err
+		}
+		report, err = audit.Verify(cmd.Context(), c, cfg.Routes, audit.Options{
+			InspectOptions: consumer.InspectOptions{Selection: sel, Ignored: ignored, Rate: int(f.rate), Progress: progress},
+			Limit:          int(f.limit), MaxLag: maxLag, Strict: f.strict, SharedKeys: f.sharesKeys(cfg.Routes),
+		})
 		return err
 	})
 	if err != nil {
@@ -73,9 +94,9 @@ func (f *verifyFlags) run(cmd *cobra.Command) error {
 	if f.asJSON {
 		err = ui.JSON(cmd.OutOrStdout(), report)
 	} else {
-		_, err = io.WriteString(cmd.OutOrStdout(), describeScope(sel, report.Scope)+describeAudit(report, ui.Width(cmd.OutOrStdout())))
+		_, err = io.WriteString(cmd.OutOrStdout(), describeScope(report.Scope)+describeAudit(report, ui.Width(cmd.OutOrStdout())))
 	}
-	return errors.Join(err, auditFailure(report))
+	return errors.Join(err, report.Failure())
 }
 
 func describeAudit(report *audit.Report, width int) string {
@@ -98,13 +119,18 @@ func describeAudit(report *audit.Report, width int) string {
 			}
 			section(title, count, len(f.Listed), table)
 		}
-		list(ui.Plural(r.Different.Count, "record")+" whose key is stored with different values", r.Different.Count, r.Different,
-			func(f audit.Finding) []string { return []string{keyText(f.Key), strings.Join(f.Columns, ", ")} }, "KEY", "DIFFERS IN")
+		differences := func(f audit.Finding) []string { return []string{keyText(f.Key), strings.Join(f.Columns, ", ")} }
+		if r.Different.Count > r.Unmatched.Count { // or else the next list is the same
+			list(ui.Plural(r.Different.Count, "record")+" whose key is stored with different values", r.Different.Count, r.Different,
+				differences, "KEY", "DIFFERS IN")
+		}
+		list(ui.Plural(r.Unmatched.Count, "row")+" matching no record in the range", r.Unmatched.Count, r.Unmatched,
+			differences, "KEY", "DIFFERS IN")
 		list(ui.Plural(r.DeadLetters.Count, "dead letter"), r.DeadLetters.Count, r.DeadLetters,
 			func(f audit.Finding) []string { return []string{fmt.Sprint(f.ID), ui.Shorten(f.Reason, reasonWidth)} }, "ID", "REASON")
 		list(ui.Plural(r.Undecodable.Count, "undecodable record")+" with no dead letter", r.Undecodable.Count, r.Undecodable,
 			func(f audit.Finding) []string { return []string{ui.Shorten(f.Reason, reasonWidth)} }, "REASON")
-		missing := missingText(r.MissingRows, r.MissingRowsExact)
+		missing := r.MissingText()
 		if r.Missing.Count != r.MissingRows {
 			missing += ", of " + ui.Plural(r.Missing.Count, "record")
 		}
@@ -118,11 +144,19 @@ func describeAudit(report *audit.Report, width int) string {
 	}
 	text.WriteString("\n" + totals.String() + "\n")
 	switch {
-	case !report.OK:
 	case records == 0:
 		text.WriteString("The range holds no record, so nothing was checked.\n")
-	default:
+	case len(report.Verdict) == 0:
 		fmt.Fprintf(&text, "Nothing is missing: %s checked.\n", ui.Plural(records, "record"))
+	case report.OK:
+		fmt.Fprintf(&text, "%s checked and accounted for, but:\n", ui.Plural(records, "record"))
+	default:
+		fmt.Fprintf(&text, "Failed: %s checked.\n", ui.Plural(records, "record"))
+	}
+	for _, remark := range report.Verdict {
+		if !remark.Fails { // those are the command's error
+			text.WriteString("  " + logging.Escape(remark.Message) + "\n")
+		}
 	}
 	return text.String()
 }
@@ -143,32 +177,4 @@ func keyText(key map[string]string) string {
 		parts = append(parts, column+"="+key[column])
 	}
 	return strings.Join(parts, ", ")
-}
-
-func missingText(rows int64, exact bool) string {
-	if exact {
-		return ui.Plural(rows, "row") + " missing"
-	}
-	return "up to " + ui.Plural(rows, "row") + " missing"
-}
-
-// auditFailure says what is wrong and what mends it, or returns nil.
-func auditFailure(report *audit.Report) error {
-	var missing, undecodable, repeated int64
-	exact := true
-	for _, r := range report.Routes {
-		missing, undecodable, repeated = missing+r.MissingRows, undecodable+r.Undecodable.Count, repeated+r.Repeated.Count
-		exact = exact && r.MissingRowsExact
-	}
-	var problems []error
-	if missing > 0 {
-		problems = append(problems, errors.New(missingText(missing, exact)+"; `oncesink replay` over the same range restores missing rows"))
-	}
-	if undecodable > 0 {
-		problems = append(problems, errors.New(ui.Plural(undecodable, "undecodable record")+" with no dead letter; `oncesink replay` stores the letters again"))
-	}
-	if repeated > 0 {
-		problems = append(problems, errors.New(ui.Plural(repeated, "key")+" stored twice; the ledger does not guard writers other than oncesink"))
-	}
-	return errors.Join(problems...)
 }

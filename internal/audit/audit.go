@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -17,10 +18,32 @@ import (
 
 // Report is the result of an audit.
 type Report struct {
-	// OK is set when every record is accounted for, and no key is stored twice.
-	OK     bool     `json:"ok"`
-	Routes []*Route `json:"routes"`
+	// OK is set when no remark fails the audit.
+	OK bool `json:"ok"`
+	// Verdict says whatever keeps the result from being that every record is stored.
+	Verdict []Remark `json:"verdict"`
+	Routes  []*Route `json:"routes"`
+	// Backlogs are the topics with records that the live group has yet to load.
+	Backlogs []consumer.Backlog `json:"backlogs"`
+	// Losses are those that nobody has acknowledged, whatever the range.
+	Losses []sink.Loss `json:"losses"`
 	*consumer.Scope
+
+	// sawAll is set when no record outside the range can have made an unmatched row.
+	sawAll bool
+}
+
+// Options says what to audit, and how to judge it.
+type Options struct {
+	consumer.InspectOptions
+	// Limit is the most findings of each kind that are listed for a route; 0 lists all.
+	Limit int
+	// MaxLag is the age beyond which a record that the live group has not loaded fails the audit.
+	MaxLag time.Duration
+	// Strict also fails the audit on any dead letter, and on any row that the range does not explain.
+	Strict bool
+	// SharedKeys is set when routes outside the audit can have made the rows.
+	SharedKeys bool
 }
 
 // Route is the audit of one route. Each record is counted once: as stored,
@@ -33,6 +56,10 @@ type Route struct {
 	Stored int64 `json:"stored"`
 	// Different records have a row, with other values.
 	Different Findings `json:"different"`
+	// Unmatched counts rows, not records: those that match none of their keys' records in the range.
+	Unmatched Findings `json:"unmatched"`
+	// Untraced counts the different records that were too many to trace to a matching one.
+	Untraced int64 `json:"untraced"`
 	// Missing records have neither a row nor a dead letter. Each key is listed once.
 	Missing Findings `json:"missing"`
 	// MissingRows counts the distinct keys of the missing records. Unless
@@ -61,21 +88,34 @@ type RepeatedKey struct {
 	Rows int             `json:"rows"`
 }
 
-// Verify audits a selection, and lists at most limit findings of each kind for each route; 0 lists all.
-func Verify(ctx context.Context, c *consumer.Consumer, routes []config.Route, opts consumer.InspectOptions, limit int) (*Report, error) {
-	report, err := inspect(ctx, c, routes, opts, limit, (*Route).verify)
+// Verify audits a selection.
+func Verify(ctx context.Context, c *consumer.Consumer, routes []config.Route, opts Options) (*Report, error) {
+	suspects := newSuspects(opts.Limit)
+	report, err := inspect(ctx, c, routes, opts.InspectOptions, opts.Limit, func(r *Route, b consumer.Inspected) {
+		r.verify(b)
+		suspects.collect(r, b)
+	})
 	if err != nil {
 		return nil, err
 	}
-	report.OK = true
+	if err := suspects.trace(ctx, c, report, opts.InspectOptions); err != nil {
+		return nil, err
+	}
 	for i, r := range report.Routes {
 		if routes[i].UniqueBy == config.UniqueByLedger {
-			if err := r.findRepeated(ctx, c.Tables()[i], limit); err != nil {
+			if err := r.findRepeated(ctx, c.Tables()[i], opts.Limit); err != nil {
 				return nil, fmt.Errorf("table %s: look for keys stored twice: %w", r.Table, err)
 			}
 		}
-		report.OK = report.OK && r.Missing.Count+r.Undecodable.Count+r.Repeated.Count == 0
 	}
+	if report.Backlogs, err = c.Backlogs(ctx, report.Scope); err != nil {
+		return nil, fmt.Errorf("measure the live group's lag: %w", err)
+	}
+	if report.Losses, err = c.Losses(ctx, opts.Selection); err != nil {
+		return nil, err
+	}
+	report.sawAll = len(suspects.rows) > 0 && !opts.SharedKeys && c.SawAll(ctx, report.Scope)
+	report.judge(opts)
 	return report, nil
 }
 
@@ -104,11 +144,11 @@ func inspect(ctx context.Context, c *consumer.Consumer, routes []config.Route, o
 		report.Routes = append(report.Routes, &Route{
 			Route: routes[i].Name, Table: table.Name, MissingRowsExact: true, missingKeys: keySet{room: rememberedKeys / len(routes)},
 			Different: newFindings(limit), Missing: newFindings(limit), Undecodable: newFindings(limit), DeadLetters: newFindings(limit),
-			Repeated: RepeatedKeys{Listed: []RepeatedKey{}},
+			Unmatched: newFindings(limit), Repeated: RepeatedKeys{Listed: []RepeatedKey{}},
 		})
 	}
 	report.Scope, err = c.Inspect(ctx, opts, func(b consumer.Inspected) {
-		r := report.Routes[slices.IndexFunc(routes, func(r config.Route) bool { return r.Name == b.Route })]
+		r := report.route(b.Route)
 		r.Records += int64(len(b.Entries) + len(b.Rejected) + b.Skipped)
 		r.Skipped += int64(b.Skipped)
 		tally(r, b)
@@ -119,6 +159,10 @@ func inspect(ctx context.Context, c *consumer.Consumer, routes []config.Route, o
 		}
 	}
 	return report, err
+}
+
+func (report *Report) route(name string) *Route {
+	return report.Routes[slices.IndexFunc(report.Routes, func(r *Route) bool { return r.Route == name })]
 }
 
 func (r *Route) verify(b consumer.Inspected) {

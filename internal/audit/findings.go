@@ -26,6 +26,10 @@ type Finding struct {
 	Reason string `json:"reason,omitempty"`
 }
 
+func findingAt(record *kgo.Record) Finding {
+	return Finding{Topic: record.Topic, Partition: record.Partition, Offset: record.Offset, Timestamp: record.Timestamp.UTC()}
+}
+
 func compareFindings(a, b Finding) int {
 	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.Offset, b.Offset))
 }
@@ -48,7 +52,7 @@ func (f *Findings) add(record *kgo.Record) *Finding {
 	if len(f.Listed)/2 >= f.limit && f.limit > 0 {
 		f.trim()
 	}
-	finding := Finding{Topic: record.Topic, Partition: record.Partition, Offset: record.Offset, Timestamp: record.Timestamp.UTC()}
+	finding := findingAt(record)
 	if f.cutoff != nil && compareFindings(finding, *f.cutoff) > 0 {
 		return nil
 	}

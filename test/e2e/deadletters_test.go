@@ -80,11 +80,11 @@ func TestRetryAfterAFixStoresRowsInOffsetOrder(t *testing.T) {
 	env.Load()
 	ids := env.Rows("select id from oncesink.dead_letters where kafka_offset >= 2 order by kafka_offset")
 	env.Set("kafka.brokers", nil)
-	wantRepaired(t, env.Run("dead-letters", "retry", "--json"), repairCounts{Rejected: 4})
+	wantRejectedAgain(t, env.Run("dead-letters", "retry", "--json"), repairCounts{Rejected: 4})
 
 	env.Exec("alter table t drop constraint positive, add constraint near check (v > -100)")
 	env.Set("batch.max_bytes", "1KiB")
-	wantRepaired(t, env.Run("dead-letters", "retry", "--json"), repairCounts{Restored: 1, AlreadyThere: 1, Rejected: 2})
+	wantRejectedAgain(t, env.Run("dead-letters", "retry", "--json"), repairCounts{Restored: 1, AlreadyThere: 1, Rejected: 2})
 	env.WantRows("select * from t", "1|-1|abc")
 	env.WantRows("select id from oncesink.dead_letters order by kafka_offset", ids...)
 	env.WantRows("select kafka_offset from oncesink.dead_letters where reason like '%near%'", "2")
@@ -92,7 +92,7 @@ func TestRetryAfterAFixStoresRowsInOffsetOrder(t *testing.T) {
 	env.Exec("alter table t rename to u; alter table u drop constraint near")
 	env.Routes = nil
 	env.AddRoute(env.Topic, "u", "name: main")
-	wantRepaired(t, env.Run("dead-letters", "retry", "--json"), repairCounts{Restored: 1, Rejected: 1})
+	wantRejectedAgain(t, env.Run("dead-letters", "retry", "--json"), repairCounts{Restored: 1, Rejected: 1})
 	env.WantRows("select table_name, kafka_offset from oncesink.dead_letters", "public.u|3")
 }
 

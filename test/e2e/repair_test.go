@@ -41,6 +41,14 @@ func wantRepaired(t *testing.T, result harness.Result, want repairCounts) {
 	}
 }
 
+// wantRejectedAgain checks a retry that leaves letters behind.
+func wantRejectedAgain(t *testing.T, result harness.Result, want repairCounts) {
+	t.Helper()
+	if got := stdoutJSON[repairCounts](t, result.WantStatus(1).WantStderr("rejected again")); got != want {
+		t.Fatalf("got %+v, want %+v", got, want)
+	}
+}
+
 func TestRepairCommandsRefuseWhatTheyCannotBeSureOf(t *testing.T) {
 	t.Parallel()
 	env := repairLoaded(t, 3)
@@ -55,6 +63,10 @@ func TestRepairCommandsRefuseWhatTheyCannotBeSureOf(t *testing.T) {
 		"verify --route other":               "the routes are main",
 		"verify --topic other":               `no chosen route reads "other"`,
 		"verify --partition 1":               "there is no partition 1",
+		"verify --ignore other":              `no chosen route fills a column "other"`,
+		"verify --max-lag soon":              "write a duration",
+		"replay --from 0 --route=":           "--route is empty",
+		"replay --from 0 --fill=":            "--fill is empty",
 		"verify --rate -1":                   "--rate",
 		"dead-letters purge --yes --reason=": "--reason is empty",
 		"dead-letters list --since 09:30":    "write the date",

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -57,6 +58,61 @@ func TestReplayReadsOnlyTheChosenRange(t *testing.T) {
 		env.Run(append([]string{"replay"}, args...)...).WantStatus(0)
 		env.WantRows("select array(select id from t order by id), array(select id from u order by id)", want)
 	}
+}
+
+func TestTimesChooseRecordsWhereverTheyLie(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{SQL: repairTable})
+	noon := time.Now().UTC().Truncate(time.Hour).Add(-24 * time.Hour)
+	for id, minutes := range []int{-90, 0, 600, 10, -30, 60, 59, 600, 20} {
+		at := noon.Add(time.Duration(minutes) * time.Minute)
+		env.ProduceRecords(&kgo.Record{Value: []byte(repairRecords(id, id+1)[0]), Timestamp: at})
+	}
+	env.Load()
+	env.Exec("truncate t")
+	hour := func(args ...string) harness.Result {
+		return env.Run(append(args, "--from", noon.Format(time.RFC3339), "--to", noon.Add(time.Hour).Format(time.RFC3339))...)
+	}
+	hour("verify").WantStatus(1).WantStdout("4 rows missing", "Left out: 4 records among them")
+	wantRepaired(t, hour("replay", "--dry-run", "--json"), repairCounts{Restored: 4})
+	env.Set("batch.max_records", 1)
+	wantRepaired(t, hour("replay", "--json"), repairCounts{Restored: 4})
+	env.WantRows("select id from t order by id", "1", "3", "6", "8")
+	hour("verify").WantStatus(0).WantStdout("Nothing is missing: 4 records checked")
+	wantRepaired(t, env.Run("replay", "--from", "1960-01-01", "--json"), repairCounts{Restored: 5, AlreadyThere: 4})
+}
+
+func TestResumedReplayCountsItsTimesFromItsFirstRun(t *testing.T) {
+	t.Parallel()
+	env := repairLoaded(t, 100)
+	env.Exec("truncate t")
+	replay := env.Command("replay", "--from", "1h", "--rate", "10")
+	env.WaitRows("select id from t where id = 1", "1")
+	replay.Signal(syscall.SIGINT)
+	first := replay.Wait().WantStatus(1)
+	time.Sleep(time.Second) // the range is printed to the second
+	_, from, _ := strings.Cut(strings.SplitN(first.Stdout, "\n", 2)[0], ", from ")
+	env.Run("replay", "--from", "1h").WantStatus(0).WantStdout("Resumed", ", from "+from+"\n")
+	env.WantRows("select count(*) from t", "100")
+}
+
+func TestReplayFailsWhenItCannotDoWhatWasAsked(t *testing.T) {
+	t.Parallel()
+	env := repairLoaded(t, 100)
+	env.Exec("truncate t")
+	removeRecords(t, env, 4)
+	env.Run("replay", "--from", "2", "--to", "6").WantStatus(1).WantStdout("2 restored").WantStderr("retention has removed 2 offsets")
+	env.Run("replay", "--from", "1h", "--dry-run").WantStatus(1).WantStderr("may have been in it")
+
+	replay := env.Command("replay", "--from", "earliest", "--rate", "10")
+	env.WaitRows("select id from t where id = 6", "6")
+	replay.Kill()
+	removeRecords(t, env, 90)
+	env.Run("replay", "--from", "earliest").WantStatus(1).WantStdout("10 restored").WantStderr("before the replay reached them")
+	env.Run("replay", "--from", "earliest").WantStatus(0)
+
+	env.Exec("truncate t; alter table t add check (v < 0)")
+	env.Run("replay", "--from", "earliest").WantStatus(1).WantStderr("rejects most records (10 of 10)")
 }
 
 func TestReplayStopsAtTheGroupsCheckpoint(t *testing.T) {

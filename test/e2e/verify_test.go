@@ -19,7 +19,8 @@ func TestVerifyAccountsForEveryRecord(t *testing.T) {
 	env.ProduceRecords(&kgo.Record{Key: []byte("tombstone")})
 	env.Load()
 	env.Produce(repairRecords(30, 33)...)
-	env.Run("verify").WantStatus(0).WantStdout("Nothing is missing: 16 records", "2 dead letters", "3 offsets past the live group's checkpoint",
+	env.Run("verify").WantStatus(0).WantStdout("16 records checked and accounted for, but", "2 dead letters",
+		"3 offsets past the live group's checkpoint",
 		"2 records whose key is stored with different values")
 	env.Run("verify", "--to", "latest").WantStatus(1).WantStderr("3 rows missing")
 
@@ -74,8 +75,8 @@ func TestVerifySaysWhatRetentionRemoved(t *testing.T) {
 	env := repairLoaded(t, 10)
 	removeRecords(t, env, 4)
 	env.Run("verify").WantStatus(0).WantStdout("Retention has removed", "0 to 3", "6 records checked")
-	env.Run("verify", "--from", "2").WantStatus(0).WantStdout("2 to 3")
-	env.Run("verify", "--to", "3").WantStatus(0).WantStdout("0 to 2", "nothing was checked")
+	env.Run("verify", "--from", "2").WantStatus(1).WantStdout("2 to 3").WantStderr("2 offsets removed by retention")
+	env.Run("verify", "--to", "3").WantStatus(1).WantStdout("0 to 2", "nothing was checked")
 	env.Run("verify", "--from", "4", "--json").WantStatus(0).WantStdout(`"removed_by_retention": []`)
 }
 
