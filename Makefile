@@ -52,7 +52,7 @@ dist: ## Build static release archives and their checksums in dist/
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; name=oncesink_$(VERSION)_$${os}_$$arch; \
 		GOOS=$$os GOARCH=$$arch $(RELEASE) -o $(DIST)/$$name/oncesink ./cmd/oncesink; \
-		cp -R LICENSE README.md docs examples deploy/systemd/oncesink.service $(DIST)/$$name; \
+		cp -R LICENSE README.md CHANGELOG.md docs examples deploy/systemd/oncesink.service $(DIST)/$$name; \
 		tar -C $(DIST) -czf $(DIST)/$$name.tar.gz $$name; \
 		rm -r $(DIST)/$$name; \
 	done

@@ -90,13 +90,13 @@ func (m *member) commitProgress() {
 		ctx, cancel := context.WithTimeout(m.ctx, handOverTimeout)
 		if err := m.commit(ctx); err == nil {
 			failingSince = time.Time{}
-			m.holds.set("committing", Kafka, nil)
+			m.holds.set(commitSubject, Kafka, nil)
 		} else {
 			m.log.Debug("commit failed", zap.Error(err))
 			m.advanced.send()
 			// A rebalance refuses commits too, but not for this long.
 			if failingSince = cmp.Or(failingSince, time.Now()); time.Since(failingSince) >= kafkaTimeout {
-				m.holds.set("committing", Kafka, err)
+				m.holds.set(commitSubject, Kafka, err)
 			}
 		}
 		cancel()
@@ -125,8 +125,8 @@ func (m *member) commitTopics(ctx context.Context, topics ...*topic) error {
 		for _, u := range t.uncommitted() {
 			p := kmsg.NewOffsetCommitRequestTopicPartition()
 			p.Partition, p.Offset, p.LeaderEpoch = u.Partition, u.Offset, u.Epoch
-			p.Metadata = new(formatMetadata(u.topicID, u.Checkpoint))
-			offsets.TopicID, offsets.Partitions = u.topicID, append(offsets.Partitions, p)
+			p.Metadata = new(formatMetadata(u.stream.TopicID, u.Checkpoint))
+			offsets.TopicID, offsets.Partitions = u.stream.BrokerID, append(offsets.Partitions, p)
 			sent[topicPartition{t.name, u.Partition}] = u
 		}
 		if len(offsets.Partitions) > 0 {

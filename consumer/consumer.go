@@ -132,25 +132,22 @@ func (c *Consumer) patiently(ctx context.Context, step func(context.Context) err
 	return err
 }
 
-// Run takes part in the group until ctx ends or, with untilCaughtUp, until the
-// group has committed the end offsets that Run saw at its start. Either way it
-// finishes the batches in hand, commits and leaves the group.
-func (c *Consumer) Run(ctx context.Context, untilCaughtUp bool) error {
-	err := c.patiently(ctx, c.loadTables)
-	if err == nil {
-		err = c.patiently(ctx, c.db.Migrate)
+// Run takes part in the group until ctx ends. It then finishes the batches in hand, commits and leaves the group.
+func (c *Consumer) Run(ctx context.Context) error {
+	if err := c.run(ctx, nil); ctx.Err() == nil {
+		return err
 	}
-	if err == nil {
-		err = c.patiently(ctx, c.fillLedgers)
+	return nil
+}
+
+func (c *Consumer) run(ctx context.Context, g *goal) error {
+	for _, step := range []func(context.Context) error{c.loadTables, c.db.Migrate, c.fillLedgers} {
+		if err := c.patiently(ctx, step); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		c.holds.await(Kafka)
-		err = c.sweepDuring(ctx, func() error { return c.runMember(ctx, untilCaughtUp) })
-	}
-	if ctx.Err() != nil {
-		return nil
-	}
-	return err
+	c.holds.await(Kafka)
+	return c.sweepDuring(ctx, func() error { return c.runMember(ctx, g) })
 }
 
 // Close closes the connections.

@@ -145,11 +145,11 @@ func (f *fetcher) assign(pending []*cursor) {
 			continue
 		}
 		drop(at)
-		if id, known := f.topicIDs[at.topic]; known && id != c.stream.TopicID {
+		if id, known := f.topicIDs[at.topic]; known && id != c.stream.BrokerID {
 			f.forget(at.topic)
 			delete(add, at.topic)
 		}
-		f.cursors[at], f.topicIDs[at.topic] = c, c.stream.TopicID
+		f.cursors[at], f.topicIDs[at.topic] = c, c.stream.BrokerID
 		if add[at.topic] == nil {
 			add[at.topic] = map[int32]kgo.Offset{}
 		}
@@ -176,7 +176,7 @@ func (f *fetcher) deliver(topic kgo.FetchTopic, p kgo.FetchPartition) {
 			}
 		}
 	case c == nil:
-	case errors.Is(p.Err, kerr.UnknownTopicID), topic.TopicID != c.stream.TopicID && topic.TopicID != [16]byte{}:
+	case errors.Is(p.Err, kerr.UnknownTopicID), recreated(c.stream.BrokerID, topic.TopicID):
 		f.forget(topic.Topic)
 	default:
 		f.queue.put(c, p.Records, p.LastStableOffset, explainFetch(p.Err))

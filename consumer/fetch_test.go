@@ -87,7 +87,7 @@ func (r *fetchRig) begin(values ...string) *kgo.Client {
 func (r *fetchRig) start(from sink.Position, end int64) *cursor {
 	log, err := readLog(r.t.Context(), r.client(), rigTopic)
 	r.must(err)
-	c := newCursor(sink.Stream{Topic: rigTopic, TopicID: log.id}, sink.Checkpoint{Position: from}, end, func(bool) {})
+	c := newCursor(sink.Stream{Topic: rigTopic, BrokerID: log.id}, sink.Checkpoint{Position: from}, end, func(bool) {})
 	r.fetcher.start(c)
 	return c
 }
@@ -227,7 +227,7 @@ func TestNoPartitionsBacklogKeepsTheOthersOutOfTheQueue(t *testing.T) {
 	var cursors []*cursor
 	for p := range int32(partitions) {
 		start := sink.Checkpoint{Partition: p, Position: sink.Position{Epoch: noEpoch}}
-		cursors = append(cursors, newCursor(sink.Stream{Topic: topic, TopicID: log.id}, start, noEnd, func(bool) {}))
+		cursors = append(cursors, newCursor(sink.Stream{Topic: topic, BrokerID: log.id}, start, noEnd, func(bool) {}))
 	}
 	r.fetcher.start(cursors...)
 	for _, c := range cursors {

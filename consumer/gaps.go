@@ -146,7 +146,7 @@ func (f *fetcher) probe(ctx context.Context, c *cursor, offset int64, size int32
 	req := kmsg.NewPtrFetchRequest()
 	req.MaxBytes = math.MaxInt32
 	req.Topics = []kmsg.FetchRequestTopic{{
-		Topic: c.stream.Topic, TopicID: c.stream.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{partition},
+		Topic: c.stream.Topic, TopicID: c.stream.BrokerID, Partitions: []kmsg.FetchRequestTopicPartition{partition},
 	}}
 	if committed {
 		req.IsolationLevel, opts.IsolationLevel = 1, kgo.ReadCommitted()

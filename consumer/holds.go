@@ -8,7 +8,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
+
+	"oncesink/internal/decode"
+	"oncesink/internal/kafka"
+	"oncesink/sink"
 )
 
 // Dependency is a server that can hold partitions. Redis cannot.
@@ -30,6 +35,18 @@ type HoldError struct {
 func (e *HoldError) Error() string { return fmt.Sprintf("%s: %v", e.Dependency, e.Err) }
 func (e *HoldError) Unwrap() error { return e.Err }
 
+// needsPerson tells a refusal from an outage.
+func (e *HoldError) needsPerson() bool {
+	switch e.Dependency {
+	case Postgres:
+		return !sink.Transient(e.Err)
+	case Registry:
+		return decode.RegistryRefused(e.Err)
+	}
+	_, tooLarge := errors.AsType[*kgo.ErrDecompressTooLarge](e.Err)
+	return tooLarge || kafka.Refused(e.Err)
+}
+
 // blame attributes err to a dependency, unless that has been done.
 func blame(dependency Dependency, err error) error {
 	if _, blamed := errors.AsType[*HoldError](err); blamed || err == nil {
@@ -41,8 +58,14 @@ func blame(dependency Dependency, err error) error {
 // remindEvery spaces the log lines of a hold that lasts.
 const remindEvery = 30 * time.Second
 
-// startSubject is what is held before there are partitions.
-const startSubject = "start"
+// What can be held, beside topics.
+const (
+	startSubject  = "start"
+	groupSubject  = "group"
+	commitSubject = "committing"
+)
+
+func topicSubject(name string) string { return "topic " + name }
 
 // holds keeps what is held and why, and logs each hold's start and end.
 type holds struct {
@@ -54,7 +77,7 @@ type holds struct {
 }
 
 type hold struct {
-	dependency    Dependency
+	cause         *HoldError
 	since, logged time.Time
 }
 
@@ -81,8 +104,7 @@ func (h *holds) set(subject string, dependency Dependency, err error) {
 		current.since = time.Now()
 	}
 	err = blame(dependency, err)
-	blamed, _ := errors.AsType[*HoldError](err)
-	current.dependency = blamed.Dependency
+	current.cause, _ = errors.AsType[*HoldError](err)
 	if time.Since(current.logged) >= remindEvery {
 		current.logged = time.Now()
 		h.log.Error("holding and retrying; nothing is lost", zap.String("subject", subject), zap.Error(err))
@@ -91,6 +113,19 @@ func (h *holds) set(subject string, dependency Dependency, err error) {
 		h.held = map[string]hold{}
 	}
 	h.held[subject] = current
+}
+
+// refusalLasts outlasts a table's swap, and the moment that a new ACL takes to reach every broker.
+const refusalLasts = 2 * time.Second
+
+// needingPerson returns why subject is held, if that has lasted and will not pass by itself.
+func (h *holds) needingPerson(subject string) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if held, ok := h.held[subject]; ok && time.Since(held.since) >= refusalLasts && held.cause.needsPerson() {
+		return held.cause
+	}
+	return nil
 }
 
 // forget ends the hold of a subject that has gone to another member, and so has not resumed.
@@ -109,7 +144,7 @@ func (h *holds) current() map[string]Dependency {
 		subjects[startSubject] = h.awaited
 	}
 	for subject, hold := range h.held {
-		subjects[subject] = hold.dependency
+		subjects[subject] = hold.cause.Dependency
 	}
 	return subjects
 }

@@ -178,8 +178,15 @@ func (l topicLog) truncations(ctx context.Context, client *kgo.Client, positions
 	return truncated, nil
 }
 
-func (c *Consumer) stream(log topicLog) sink.Stream {
-	return sink.Stream{Group: c.cfg.Kafka.Group, Topic: log.name, TopicID: log.id}
+// stream returns the live group's reading of a topic.
+func (c *Consumer) stream(ctx context.Context, log topicLog) (sink.Stream, error) {
+	stream, err := c.db.Stream(ctx, c.cfg.Kafka.Group, log.name, log.id)
+	return stream, blame(Postgres, err)
+}
+
+// recreated reports whether two ids that the brokers gave for a name are those of two topics.
+func recreated(before, now [16]byte) bool {
+	return before != now && before != sink.NoTopicID && now != sink.NoTopicID
 }
 
 func (c *Consumer) hasPatterns() bool {

@@ -14,6 +14,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/kafka"
+	"oncesink/sink"
 )
 
 const (
@@ -33,8 +34,8 @@ type member struct {
 	pipeline    *pipeline
 	// startTopics are the topics that existed when the member started.
 	startTopics []string
-	// firstTopics are each route's topics when the group first ran it. Only start: latest needs them.
-	firstTopics map[*route][]string
+	// subscriptions are those that the group has had. Only start: latest needs them.
+	subscriptions []sink.Subscription
 	// topicIDs holds the latest id of each topic, by name.
 	topicIDs sync.Map
 
@@ -49,7 +50,7 @@ type member struct {
 	committing sync.Mutex
 }
 
-func (c *Consumer) runMember(ctx context.Context, untilCaughtUp bool) error {
+func (c *Consumer) runMember(ctx context.Context, g *goal) error {
 	p, err := c.startPipeline(ctx, c.store)
 	if err != nil {
 		return err
@@ -57,8 +58,7 @@ func (c *Consumer) runMember(ctx context.Context, untilCaughtUp bool) error {
 	loopCtx, stopLoops := context.WithCancel(ctx)
 	defer stopLoops()
 	m := &member{Consumer: c, pipeline: p, ctx: loopCtx, advanced: newSignal(), topics: map[string]*topic{}}
-	ends, err := m.join(ctx, untilCaughtUp)
-	if err != nil {
+	if err := m.join(ctx, g); err != nil {
 		p.drain()
 		return err
 	}
@@ -70,8 +70,8 @@ func (c *Consumer) runMember(ctx context.Context, untilCaughtUp bool) error {
 	m.running.Go(m.commitProgress)
 	m.running.Go(m.reportProgress)
 
-	if untilCaughtUp {
-		m.awaitCaughtUp(ctx, ends)
+	if g != nil {
+		err = m.pursue(ctx, g)
 	} else {
 		<-ctx.Done()
 	}
@@ -82,31 +82,27 @@ func (c *Consumer) runMember(ctx context.Context, untilCaughtUp bool) error {
 	p.drain()
 	m.running.Wait()
 	m.leave(context.WithoutCancel(ctx))
-	return nil
+	return err
 }
 
-// join checks the connection and joins the group. With wantEnds, it first reads the topics' end offsets.
-func (m *member) join(ctx context.Context, wantEnds bool) (ends []topicLog, err error) {
+// join checks the connection and joins the group. It first sets the goal, if there is to be one.
+func (m *member) join(ctx context.Context, g *goal) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
 	probe := m.pipeline.client
 	if err := kafka.Ping(ctx, probe); err != nil {
-		return nil, blame(Kafka, err)
+		return blame(Kafka, err)
 	}
 	var missing []string
 	if m.startTopics, missing, err = m.listTopics(ctx, probe); err != nil {
-		return nil, err
+		return err
 	}
-	if err := m.patiently(ctx, m.recallFirstTopics); err != nil {
-		return nil, err
+	if err := m.patiently(ctx, m.subscribe); err != nil {
+		return err
 	}
-	if wantEnds {
-		for _, name := range slices.Concat(m.startTopics, missing) {
-			log, err := readWholeLog(ctx, probe, name)
-			if err != nil {
-				return nil, err
-			}
-			ends = append(ends, log)
+	if g != nil {
+		if err := m.setGoal(ctx, g, slices.Concat(m.startTopics, missing)); err != nil {
+			return err
 		}
 	}
 	for _, name := range missing {
@@ -119,10 +115,10 @@ func (m *member) join(ctx context.Context, wantEnds bool) (ends []topicLog, err 
 	clientCtx, closeClient := context.WithCancel(context.WithoutCancel(ctx))
 	m.closeClient = closeClient
 	if m.client, err = kgo.NewClient(append(m.groupOptions(), kgo.WithContext(clientCtx))...); err != nil {
-		return nil, err
+		return err
 	}
 	m.log.Info("joining the group", zap.String("group", m.cfg.Kafka.Group), zap.Strings("topics", m.startTopics))
-	return ends, nil
+	return nil
 }
 
 func (m *member) groupOptions() []kgo.Opt {
@@ -172,7 +168,7 @@ func (m *member) watchGroup() {
 	for m.ctx.Err() == nil {
 		m.client.PollFetches(m.ctx).EachError(func(topic string, _ int32, err error) {
 			if _, ofGroup := errors.AsType[*kgo.ErrGroupSession](err); ofGroup {
-				m.holds.set("group", Kafka, kafka.Explain(err))
+				m.holds.set(groupSubject, Kafka, kafka.Explain(err))
 			} else if m.ctx.Err() == nil {
 				m.log.Warn("Kafka reports an error", zap.String("topic", topic), zap.Error(kafka.Explain(err)))
 			}
@@ -199,6 +195,9 @@ func (m *member) watchTopics() {
 // sawTopic subscribes again to a topic whose id has changed. Until then the client
 // keeps the old one's partitions, and may be assigned none of the new.
 func (m *member) sawTopic(name string, id [16]byte) {
+	if id == sink.NoTopicID {
+		return
+	}
 	if before, known := m.topicIDs.Swap(name, id); known && before != id {
 		m.log.Warn("the topic was deleted and created again; reading the new one from its start", zap.String("topic", name))
 		m.client.PurgeTopicsFromConsuming(name)
@@ -207,7 +206,7 @@ func (m *member) sawTopic(name string, id [16]byte) {
 }
 
 func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
-	m.holds.set("group", Kafka, nil)
+	m.holds.set(groupSubject, Kafka, nil)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for name, ids := range added {

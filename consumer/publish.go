@@ -129,7 +129,7 @@ func produce(ctx context.Context, client *kgo.Client, messages []*kgo.Record) (r
 		case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
 			refused = append(refused, messages[i])
 		case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID):
-			return nil, errors.New("it does not exist; create it")
+			return nil, kafka.ErrNoTopic
 		default:
 			return nil, kafka.Explain(err)
 		}

@@ -93,7 +93,7 @@ func (r *Reader) Read(ctx context.Context, ranges []Range, visit func([]*kgo.Rec
 	cursors := make([]*cursor, len(ranges))
 	for i, rg := range ranges {
 		start := sink.Checkpoint{Partition: rg.Partition, Position: sink.Position{Offset: rg.From, Epoch: noEpoch}}
-		cursors[i] = newCursor(sink.Stream{Topic: rg.Topic, TopicID: rg.TopicID}, start, rg.To, nil)
+		cursors[i] = newCursor(sink.Stream{Topic: rg.Topic, BrokerID: rg.TopicID}, start, rg.To, nil)
 	}
 	var turn sync.Mutex
 	var failure error

@@ -1,8 +1,8 @@
 package consumer
 
 import (
-	"crypto/rand"
 	"math"
+	"slices"
 
 	"oncesink/sink"
 )
@@ -13,6 +13,7 @@ const noEpoch = -1
 // facts is everything that decides where a topic's partitions resume.
 type facts struct {
 	log     topicLog
+	stream  sink.Stream
 	commits map[int32]commit
 	stored  sink.Checkpoints
 	// start is where a new group begins in each partition.
@@ -25,9 +26,9 @@ type basis int
 const (
 	// byCheckpoint is the usual case: the commit is ours.
 	byCheckpoint basis = iota
-	// byReset is a commit that an operator or an earlier consumer made.
-	byReset
-	// byCheckpointAlone is a checkpoint for which Kafka has no commit.
+	// byOthersCommit is a commit that oncesink did not write, which moves a partition back or places a new group.
+	byOthersCommit
+	// byCheckpointAlone is a checkpoint for which Kafka has no commit that counts.
 	byCheckpointAlone
 	// byStartSetting is kafka.start, for a new group.
 	byStartSetting
@@ -43,77 +44,120 @@ type resolution struct {
 	lostByPostgres int64
 	// lostByKafka is the position that the log no longer reaches, or has other records at.
 	lostByKafka int64
-	// removed is the position that retention has overtaken, or -1.
-	removed int64
+	// ignored is the offset of another's commit that would have skipped records.
+	ignored int64
 }
 
 // notTruncated stands for a log that has not diverged from what was read.
 const notTruncated = math.MaxInt64
 
-// choose follows the table in docs/checkpoints.md.
-func (f facts) choose(partition int32) (sink.Checkpoint, basis) {
+// origin returns the origin that a partition is in. It follows the table in docs/checkpoints.md.
+func (f facts) origin(partition int32) (sink.Origin, basis) {
 	c, committed := f.commit(partition)
-	switch checkpoint, found := f.anyCheckpoint(partition); {
-	case committed && !c.ours:
-		return newOrigin(partition, c.Offset), byReset
+	latest, placed := f.stored.Latest[partition]
+	switch {
+	case committed && c.ours && placed:
+		return sink.Origin{ID: c.origin.ID, Offset: min(c.origin.Offset, latest.Origin.Offset)}, byCheckpoint
+	case committed && c.ours:
+		return c.origin, byCheckpoint
+	case placed:
+		return latest.Origin, byCheckpointAlone
+	case !f.newGroup():
+		return newOrigin(partition, 0).Origin, byLogStart
 	case committed:
-		return f.lowest(partition, c.origin), byCheckpoint
-	case found:
-		return f.lowest(partition, checkpoint.Origin), byCheckpointAlone
-	case f.newGroup():
-		return newOrigin(partition, f.start[partition]), byStartSetting
+		return newOrigin(partition, c.Offset).Origin, byOthersCommit
 	default:
-		return newOrigin(partition, f.log.partitions[partition].start), byLogStart
+		return newOrigin(partition, f.start[partition]).Origin, byStartSetting
 	}
+}
+
+// needs returns the position from which a table misses no record.
+func (f facts) needs(table int, partition int32, origin sink.Origin) sink.Position {
+	if checkpoint, ok := f.stored.Tables[table][partition]; ok && (checkpoint.Origin.ID == origin.ID || checkpoint.Offset < origin.Offset) {
+		return checkpoint.Position
+	}
+	return sink.Position{Offset: origin.Offset, Epoch: noEpoch}
+}
+
+// choose returns the position from which none of the topic's tables misses a record.
+func (f facts) choose(partition int32) (sink.Checkpoint, basis) {
+	origin, basis := f.origin(partition)
+	lowest := sink.Checkpoint{Partition: partition, Origin: origin, Position: sink.Position{Offset: math.MaxInt64}}
+	for table := range f.stored.Tables {
+		if position := f.needs(table, partition, origin); position.Offset < lowest.Offset {
+			lowest.Position = position
+		}
+	}
+	lowest.Origin.Offset = min(origin.Offset, lowest.Offset)
+	if c, committed := f.commit(partition); committed && !c.ours && basis == byCheckpointAlone && c.Offset < lowest.Offset {
+		return lowest.ResetTo(max(c.Offset, min(f.log.partitions[partition].start, lowest.Offset))), byOthersCommit
+	}
+	return lowest, basis
 }
 
 // resolve chooses a position and fits it into the log. truncatedAt is where the
 // log was found to have diverged. The log's end decides nothing here: it was
 // read before the checkpoints were, and another member may have passed it since.
-func (f facts) resolve(partition int32, truncatedAt int64) resolution {
-	r := resolution{removed: -1}
+func (f facts) resolve(partition int32, truncatedAt int64) (r resolution) {
 	r.Checkpoint, r.basis = f.choose(partition)
-	if committed := f.commits[partition].Offset; r.basis == byCheckpoint && r.Offset < committed {
-		r.lostByPostgres = committed
+	if c, committed := f.commit(partition); committed && r.Offset < c.Offset {
+		if c.ours {
+			r.lostByPostgres = c.Offset
+		} else {
+			r.ignored = c.Offset
+		}
 	}
 	if truncatedAt < r.Offset {
 		r.lostByKafka, r.Position = r.Offset, sink.Position{Offset: truncatedAt, Epoch: noEpoch}
 		r.Origin.Offset = min(r.Origin.Offset, truncatedAt)
 	}
 	if start := f.log.partitions[partition].start; r.Offset < start {
-		r.removed, r.Position = r.Offset, sink.Position{Offset: start, Epoch: noEpoch}
+		r.Position = sink.Position{Offset: start, Epoch: noEpoch}
 	}
 	return r
+}
+
+// span is the offsets from up to, and without, to.
+type span struct{ from, to int64 }
+
+// removed returns the offsets that a table has yet to load, and that retention has taken.
+func (f facts) removed(table int, partition int32) []span {
+	origin, _ := f.origin(partition)
+	from, start := f.needs(table, partition, origin).Offset, f.log.partitions[partition].start
+	spans := []span{{from, start}}
+	if had, ok := f.stored.Tables[table][partition]; ok {
+		spans = []span{{from, min(had.Origin.Offset, start)}, {max(from, had.Offset), start}}
+	} else if f.newRoute(table, partition) {
+		return nil
+	}
+	return slices.DeleteFunc(spans, func(s span) bool { return s.from >= s.to })
+}
+
+// newRoute reports whether a table without a checkpoint never had one: the database has not gone back, as the others show.
+func (f facts) newRoute(table int, partition int32) bool {
+	latest, placed := f.stored.Latest[partition]
+	c, committed := f.commit(partition)
+	wentBack := committed && c.ours && (c.origin.ID != latest.Origin.ID || latest.Offset < c.Offset)
+	return placed && !wentBack && !f.stored.Dropped[table]
+}
+
+// losses returns what retention has taken from each of the tables in a partition.
+func (f facts) losses(tables []*sink.Table, partition int32) (losses []sink.Loss) {
+	for i, table := range tables {
+		for _, gone := range f.removed(i, partition) {
+			losses = append(losses, sink.Loss{
+				Table: table.Name, Topic: f.stream.Topic, TopicID: f.stream.TopicID, Partition: partition,
+				From: gone.from, To: gone.to, Cause: sink.LostToRetention,
+			})
+		}
+	}
+	return losses
 }
 
 // commit returns a partition's commit, unless it was made on an earlier topic of this name.
 func (f facts) commit(partition int32) (commit, bool) {
 	c, ok := f.commits[partition]
-	return c, ok && (!c.ours || c.topicID == f.log.id)
-}
-
-func (f facts) anyCheckpoint(partition int32) (sink.Checkpoint, bool) {
-	for _, table := range f.stored.Tables {
-		if checkpoint, ok := table[partition]; ok {
-			return checkpoint, true
-		}
-	}
-	return sink.Checkpoint{}, false
-}
-
-// lowest returns the position from which none of the topic's tables misses a record.
-func (f facts) lowest(partition int32, origin sink.Origin) sink.Checkpoint {
-	lowest := sink.Position{Offset: math.MaxInt64}
-	for _, table := range f.stored.Tables {
-		checkpoint, ok := table[partition]
-		if !ok || checkpoint.Origin.ID != origin.ID && origin.Offset <= checkpoint.Offset {
-			checkpoint.Position = sink.Position{Offset: origin.Offset, Epoch: noEpoch}
-		}
-		if checkpoint.Offset < lowest.Offset {
-			lowest = checkpoint.Position
-		}
-	}
-	return sink.Checkpoint{Partition: partition, Origin: origin, Position: lowest}
+	return c, ok && (!c.ours || c.topicID == f.stream.TopicID)
 }
 
 // newGroup reports whether oncesink has never read a topic of this name for the group.
@@ -129,19 +173,6 @@ func (f facts) committedBefore() bool {
 	return false
 }
 
-// overtaken reports whether r would restart a checkpoint that has changed since before.
-// Kafka's word is then older than the change: a member that froze after it read a reset
-// must not carry it out again. Reading on from a checkpoint that has moved does no harm.
-func (f facts) overtaken(before sink.Checkpoints, r resolution) bool {
-	for i, table := range f.stored.Tables {
-		now, found := table[r.Partition]
-		if found && now != before.Tables[i][r.Partition] && (now.Origin != r.Origin || r.lostByKafka > 0) {
-			return true
-		}
-	}
-	return false
-}
-
 // othersOrigins returns, for a new group, the checkpoints of the partitions that
 // other members own. Saved at once, they tell those from partitions added later.
 func (f facts) othersOrigins(owned func(int32) bool) []sink.Checkpoint {
@@ -150,17 +181,15 @@ func (f facts) othersOrigins(owned func(int32) bool) []sink.Checkpoint {
 	}
 	var checkpoints []sink.Checkpoint
 	for partition := range f.log.partitions {
-		if _, committed := f.commits[partition]; !committed && !owned(partition) {
-			checkpoints = append(checkpoints, newOrigin(partition, f.start[partition]))
+		if !owned(partition) {
+			checkpoint, _ := f.choose(partition)
+			checkpoints = append(checkpoints, checkpoint)
 		}
 	}
 	return checkpoints
 }
 
+// newOrigin is the checkpoint of a partition that has had none.
 func newOrigin(partition int32, offset int64) sink.Checkpoint {
-	return sink.Checkpoint{
-		Partition: partition,
-		Origin:    sink.Origin{ID: rand.Text()[:12], Offset: offset},
-		Position:  sink.Position{Offset: offset, Epoch: noEpoch},
-	}
+	return sink.Checkpoint{Partition: partition, Origin: sink.Origin{Offset: offset}}.ResetTo(offset)
 }

@@ -1,6 +1,8 @@
 package consumer
 
 import (
+	"maps"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -27,36 +29,46 @@ func tableAt(origin sink.Origin, offset int64) map[int32]sink.Checkpoint {
 	return map[int32]sink.Checkpoint{0: {Origin: origin, Position: sink.Position{Offset: offset, Epoch: 3}}}
 }
 
+// knownTables has the tables' checkpoints written in the order given.
 func knownTables(tables ...map[int32]sink.Checkpoint) sink.Checkpoints {
-	return sink.Checkpoints{Tables: tables, Known: true}
+	stored := sink.Checkpoints{Tables: tables, Dropped: make([]bool, len(tables)), Latest: map[int32]sink.Checkpoint{}, Known: true}
+	for _, table := range tables {
+		maps.Copy(stored.Latest, table)
+	}
+	return stored
 }
+
+var (
+	unknown = sink.Checkpoints{Tables: []map[int32]sink.Checkpoint{nil}, Dropped: []bool{false}}
+	at50    = knownTables(tableAt(originA, 50))
+)
+
+type commits = map[int32]commit
 
 // newFacts has two partitions that hold offsets start to 100, where a new group begins at 90.
 func newFacts(start int64, commits map[int32]commit, stored sink.Checkpoints) facts {
 	r := logRange{start: start, end: 100, highWatermark: 100}
 	return facts{
 		log:     topicLog{id: thisTopic, partitions: map[int32]logRange{0: r, 1: r}, count: 2},
+		stream:  sink.Stream{TopicID: thisTopic},
 		commits: commits, stored: stored, start: map[int32]int64{0: 90, 1: 90},
 	}
 }
 
 func TestResolveFollowsTheDecisionTable(t *testing.T) {
-	type commits = map[int32]commit
 	resumes := func(b basis, origin sink.Origin, offset int64, epoch int32) resolution {
-		return resolution{basis: b, removed: -1, Checkpoint: sink.Checkpoint{Origin: origin, Position: sink.Position{Offset: offset, Epoch: epoch}}}
+		return resolution{basis: b, Checkpoint: sink.Checkpoint{Origin: origin, Position: sink.Position{Offset: offset, Epoch: epoch}}}
 	}
 	// An origin with no id stands for a new one.
 	begins := func(b basis, offset int64) resolution {
 		return resumes(b, sink.Origin{Offset: offset}, offset, noEpoch)
 	}
-	lost := func(r resolution, byPostgres, byKafka, removed int64) resolution {
-		r.lostByPostgres, r.lostByKafka, r.removed = byPostgres, byKafka, removed
+	lost := func(r resolution, byPostgres, byKafka, ignored int64) resolution {
+		r.lostByPostgres, r.lostByKafka, r.ignored = byPostgres, byKafka, ignored
 		return r
 	}
 	onEarlierTopic := ourCommit(originA, 50)
 	onEarlierTopic.topicID = earlierTopic
-	unknown := sink.Checkpoints{Tables: []map[int32]sink.Checkpoint{nil}}
-	at50 := knownTables(tableAt(originA, 50))
 
 	for name, c := range map[string]struct {
 		commits               commits
@@ -64,40 +76,48 @@ func TestResolveFollowsTheDecisionTable(t *testing.T) {
 		logStart, truncatedAt int64
 		want                  resolution
 	}{
-		"an earlier consumer's commit": {commits: commits{0: foreignCommit(30)}, stored: unknown, want: begins(byReset, 30)},
-		"a reset backwards":            {commits: commits{0: foreignCommit(5)}, stored: at50, want: begins(byReset, 5)},
-		"a reset forwards":             {commits: commits{0: foreignCommit(80)}, stored: at50, want: begins(byReset, 80)},
+		"an earlier consumer's commit":      {commits: commits{0: foreignCommit(30)}, stored: unknown, want: begins(byOthersCommit, 30)},
+		"another's commit below the origin": {commits: commits{0: foreignCommit(5)}, stored: at50, want: begins(byOthersCommit, 5)},
+		"another's commit below the checkpoint": {commits: commits{0: foreignCommit(30)}, stored: at50,
+			want: resumes(byOthersCommit, sink.Origin{Offset: 20}, 30, noEpoch)},
+		"another's commit at the checkpoint": {commits: commits{0: foreignCommit(50)}, stored: at50, want: resumes(byCheckpointAlone, originA, 50, 3)},
+		"another's commit past the checkpoint": {commits: commits{0: foreignCommit(80)}, stored: at50,
+			want: lost(resumes(byCheckpointAlone, originA, 50, 3), 0, 0, 80)},
+		"another's commit on an added partition": {commits: commits{0: foreignCommit(80)}, stored: knownTables(nil),
+			want: lost(begins(byLogStart, 0), 0, 0, 80)},
+		"another's commit, and a new table": {commits: commits{0: foreignCommit(50)}, stored: knownTables(tableAt(originA, 50), nil),
+			want: lost(resumes(byCheckpointAlone, originA, 20, noEpoch), 0, 0, 50)},
 
 		"checkpoint at the commit":       {commits: commits{0: ourCommit(originA, 50)}, stored: at50, want: resumes(byCheckpoint, originA, 50, 3)},
 		"checkpoint ahead of the commit": {commits: commits{0: ourCommit(originA, 30)}, stored: at50, want: resumes(byCheckpoint, originA, 50, 3)},
 		"checkpoint behind the commit": {commits: commits{0: ourCommit(originA, 70)}, stored: at50,
-			want: lost(resumes(byCheckpoint, originA, 50, 3), 70, 0, -1)},
+			want: lost(resumes(byCheckpoint, originA, 50, 3), 70, 0, 0)},
 
 		"no checkpoint": {commits: commits{0: ourCommit(originA, 70)}, stored: unknown,
-			want: lost(resumes(byCheckpoint, originA, 20, noEpoch), 70, 0, -1)},
-		"restored to before a reset backwards": {commits: commits{0: ourCommit(originB, 70)}, stored: at50,
-			want: lost(resumes(byCheckpoint, originB, 40, noEpoch), 70, 0, -1)},
-		"restored to before a reset forwards": {commits: commits{0: ourCommit(originB, 70)}, stored: knownTables(tableAt(originA, 25)),
-			want: lost(resumes(byCheckpoint, originB, 25, 3), 70, 0, -1)},
+			want: lost(resumes(byCheckpoint, originA, 20, noEpoch), 70, 0, 0)},
+		"restored to before a reset below the origin": {commits: commits{0: ourCommit(sink.Origin{ID: "B", Offset: 5}, 70)}, stored: at50,
+			want: lost(resumes(byCheckpoint, sink.Origin{ID: "B", Offset: 5}, 5, noEpoch), 70, 0, 0)},
+		"restored to before a reset whose commit has only its own offset": {commits: commits{0: ourCommit(originB, 70)}, stored: at50,
+			want: lost(resumes(byCheckpoint, sink.Origin{ID: "B", Offset: 20}, 20, noEpoch), 70, 0, 0)},
 
 		"expired offsets":                 {stored: at50, want: resumes(byCheckpointAlone, originA, 50, 3)},
 		"a new group":                     {stored: unknown, want: begins(byStartSetting, 90)},
 		"a new group beside a reset":      {commits: commits{1: foreignCommit(5)}, stored: unknown, want: begins(byStartSetting, 90)},
-		"an added partition":              {stored: knownTables(nil), logStart: 4, want: begins(byLogStart, 4)},
+		"an added partition":              {stored: knownTables(nil), logStart: 4, want: resumes(byLogStart, sink.Origin{}, 4, noEpoch)},
 		"an added partition, and restore": {commits: commits{1: ourCommit(originA, 50)}, stored: unknown, want: begins(byLogStart, 0)},
 		"a topic that was created again":  {commits: commits{0: onEarlierTopic}, stored: unknown, want: begins(byLogStart, 0)},
 
 		"two tables, one ahead": {commits: commits{0: ourCommit(originA, 50)}, stored: knownTables(tableAt(originA, 60), tableAt(originA, 50)),
 			want: resumes(byCheckpoint, originA, 50, 3)},
 		"two tables, one new": {commits: commits{0: ourCommit(originA, 50)}, stored: knownTables(tableAt(originA, 50), nil),
-			want: lost(resumes(byCheckpoint, originA, 20, noEpoch), 50, 0, -1)},
+			want: lost(resumes(byCheckpoint, originA, 20, noEpoch), 50, 0, 0)},
 		"two tables, one new, and expired offsets": {stored: knownTables(nil, tableAt(originA, 50)),
 			want: resumes(byCheckpointAlone, originA, 20, noEpoch)},
 
 		"truncated below the checkpoint": {commits: commits{0: ourCommit(originA, 50)}, stored: at50, truncatedAt: 45,
-			want: lost(resumes(byCheckpoint, originA, 45, noEpoch), 0, 50, -1)},
+			want: lost(resumes(byCheckpoint, originA, 45, noEpoch), 0, 50, 0)},
 		"truncated below the origin": {commits: commits{0: ourCommit(originA, 50)}, stored: at50, truncatedAt: 10,
-			want: lost(resumes(byCheckpoint, sink.Origin{ID: "A", Offset: 10}, 10, noEpoch), 0, 50, -1)},
+			want: lost(resumes(byCheckpoint, sink.Origin{ID: "A", Offset: 10}, 10, noEpoch), 0, 50, 0)},
 		"truncated above the checkpoint": {commits: commits{0: ourCommit(originA, 50)}, stored: at50, truncatedAt: 50,
 			want: resumes(byCheckpoint, originA, 50, 3)},
 		"another member's origin, past an end that was read earlier": {stored: knownTables(tableAt(sink.Origin{ID: "A", Offset: 120}, 120)),
@@ -106,11 +126,11 @@ func TestResolveFollowsTheDecisionTable(t *testing.T) {
 		"retention up to the checkpoint": {commits: commits{0: ourCommit(originA, 50)}, stored: at50, logStart: 50,
 			want: resumes(byCheckpoint, originA, 50, 3)},
 		"retention past the checkpoint": {commits: commits{0: ourCommit(originA, 50)}, stored: at50, logStart: 60,
-			want: lost(resumes(byCheckpoint, originA, 60, noEpoch), 0, 0, 50)},
+			want: resumes(byCheckpoint, originA, 60, noEpoch)},
 		"retention past a reset to zero": {commits: commits{0: foreignCommit(0)}, stored: at50, logStart: 60,
-			want: lost(resumes(byReset, sink.Origin{}, 60, noEpoch), 0, 0, 0)},
+			want: resumes(byOthersCommit, sink.Origin{Offset: 20}, 60, noEpoch)},
 		"retention past a restored checkpoint": {commits: commits{0: ourCommit(originA, 70)}, stored: at50, logStart: 60,
-			want: lost(resumes(byCheckpoint, originA, 60, noEpoch), 70, 0, 50)},
+			want: lost(resumes(byCheckpoint, originA, 60, noEpoch), 70, 0, 0)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if c.truncatedAt == 0 {
@@ -127,14 +147,38 @@ func TestResolveFollowsTheDecisionTable(t *testing.T) {
 	}
 }
 
+func TestOnlyWhatATableNeededIsLostToRetention(t *testing.T) {
+	dropped := knownTables(nil, tableAt(originA, 70))
+	dropped.Dropped[0] = true
+	for name, c := range map[string]struct {
+		commits commits
+		stored  sink.Checkpoints
+		want    []span
+	}{
+		"past the checkpoint":           {commits{0: ourCommit(originA, 50)}, at50, []span{{50, 60}}},
+		"below the checkpoint":          {commits{0: ourCommit(originA, 70)}, knownTables(tableAt(originA, 70)), nil},
+		"a new group":                   {nil, unknown, nil},
+		"an earlier consumer's commit":  {commits{0: foreignCommit(30)}, unknown, []span{{30, 60}}},
+		"another's commit of zero":      {commits{0: foreignCommit(0)}, knownTables(tableAt(originA, 70)), nil},
+		"an added partition":            {nil, knownTables(nil), []span{{0, 60}}},
+		"a new route":                   {commits{0: ourCommit(originA, 70)}, knownTables(nil, tableAt(originA, 70)), nil},
+		"a table that was dropped":      {commits{0: ourCommit(originA, 70)}, dropped, []span{{20, 60}}},
+		"restored to before the route":  {commits{0: ourCommit(originA, 80)}, knownTables(nil, tableAt(originA, 70)), []span{{20, 60}}},
+		"restored to before the schema": {commits{0: ourCommit(originA, 80)}, unknown, []span{{20, 60}}},
+		"restored to before a reset":    {commits{0: ourCommit(sink.Origin{ID: "B", Offset: 5}, 80)}, at50, []span{{5, 20}, {50, 60}}},
+	} {
+		if got := newFacts(60, c.commits, c.stored).removed(0, 0); !slices.Equal(got, c.want) {
+			t.Errorf("%s: lost %v, want %v", name, got, c.want)
+		}
+	}
+}
+
 func TestNewGroupSavesOriginsForOtherMembers(t *testing.T) {
 	ownsFirst := func(partition int32) bool { return partition == 0 }
-	got := newFacts(0, nil, sink.Checkpoints{}).othersOrigins(ownsFirst)
-	if len(got) != 1 || got[0].Partition != 1 || got[0].Offset != 90 {
-		t.Errorf("a new group saves %+v, want partition 1 at 90", got)
-	}
-	if got := newFacts(0, map[int32]commit{1: foreignCommit(5)}, sink.Checkpoints{}).othersOrigins(ownsFirst); got != nil {
-		t.Errorf("saves %+v over an operator's commit", got)
+	for want, found := range map[int64]commits{90: nil, 5: {1: foreignCommit(5)}} {
+		if got := newFacts(0, found, unknown).othersOrigins(ownsFirst); len(got) != 1 || got[0].Partition != 1 || got[0].Offset != want {
+			t.Errorf("a new group saves %+v, want partition 1 at %d", got, want)
+		}
 	}
 	if got := newFacts(0, nil, knownTables()).othersOrigins(ownsFirst); got != nil {
 		t.Errorf("saves %+v for an added partition", got)
@@ -148,24 +192,24 @@ func TestResolvingAgainKeepsThePosition(t *testing.T) {
 		commits := rapid.SampledFrom([]map[int32]commit{
 			nil, {0: foreignCommit(offset.Draw(t, "reset"))}, {0: ourCommit(origin.Draw(t, "origin"), offset.Draw(t, "commit"))},
 		}).Draw(t, "commits")
-		stored := sink.Checkpoints{Tables: make([]map[int32]sink.Checkpoint, rapid.IntRange(1, 3).Draw(t, "tables"))}
-		for i := range stored.Tables {
+		tables := make([]map[int32]sink.Checkpoint, rapid.IntRange(1, 3).Draw(t, "tables"))
+		for i := range tables {
 			if rapid.Bool().Draw(t, "has a checkpoint") {
-				stored.Tables[i], stored.Known = tableAt(origin.Draw(t, "origin"), offset.Draw(t, "checkpoint")), true
+				tables[i] = tableAt(origin.Draw(t, "origin"), offset.Draw(t, "checkpoint"))
 			}
 		}
+		stored := knownTables(tables...)
+		stored.Known = len(stored.Latest) > 0
 		f := newFacts(rapid.Int64Range(0, 90).Draw(t, "log start"), commits, stored)
 		first := f.resolve(0, notTruncated)
 
-		f.stored.Known, f.start = true, map[int32]int64{0: 100}
-		for i := range f.stored.Tables {
-			f.stored.Tables[i] = map[int32]sink.Checkpoint{0: first.Checkpoint}
-		}
+		f.start = map[int32]int64{0: 100}
+		f.stored = knownTables(slices.Repeat([]map[int32]sink.Checkpoint{{0: first.Checkpoint}}, len(tables))...)
 		if again := f.resolve(0, notTruncated); again.Offset != first.Offset {
 			t.Fatalf("after the claim: %+v, then %+v", first, again)
 		}
 		f.commits = map[int32]commit{0: parseCommit(first.Position, formatMetadata(thisTopic, first.Checkpoint))}
-		if again := f.resolve(0, notTruncated); again != (resolution{Checkpoint: first.Checkpoint, removed: -1}) {
+		if again := f.resolve(0, notTruncated); again != (resolution{Checkpoint: first.Checkpoint}) {
 			t.Fatalf("after the commit: %+v, then %+v", first, again)
 		}
 	})

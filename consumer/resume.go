@@ -7,12 +7,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
+	"oncesink/config"
 	"oncesink/sink"
 )
 
-var errOvertaken = errors.New("another member moved the checkpoint while this one was finding its position")
+// claimAttempts outlasts the batches that a former owner had under way, each of which moves the checkpoint.
+const claimAttempts = 4
 
 // resume resolves the partitions' positions, saves them in Postgres and then in
 // Kafka, and only then starts to fetch.
@@ -22,107 +25,139 @@ func (t *topic) resume(ctx context.Context, due []*partition) error {
 	if err != nil {
 		return blame(Postgres, err)
 	}
-	f, err := t.readFacts(ctx, tables)
+	c, err := t.claim(ctx, tables, due)
+	for attempt := 1; attempt < claimAttempts && errors.Is(err, sink.ErrCheckpointMoved); attempt++ {
+		c, err = t.claim(ctx, tables, due)
+	}
 	if err != nil {
 		return err
 	}
-	var ready, leaderless []*partition
-	var ids []int32
-	positions := map[int32]sink.Position{}
-	for _, p := range due {
-		if _, led := f.log.partitions[p.id]; !led {
-			leaderless = append(leaderless, p)
-			continue
-		}
-		chosen, _ := f.choose(p.id)
-		ready, ids, positions[p.id] = append(ready, p), append(ids, p.id), chosen.Position
-	}
-	truncated, err := f.log.truncations(ctx, m.client, positions)
-	if err != nil {
+	if err := t.deliverLeftovers(ctx, c.ids); err != nil {
 		return err
 	}
 
-	resolved := make([]resolution, len(ready))
-	before, overtaken := f.stored, false
-	err = m.db.Claim(ctx, m.stream(f.log), tables, ids, func(stored sink.Checkpoints) []sink.Checkpoint {
-		f.stored = stored
-		for i, p := range ready {
-			truncatedAt := p.truncatedAt
-			if at, found := truncated[p.id]; found {
-				truncatedAt = min(truncatedAt, at)
-			}
-			resolved[i] = f.resolve(p.id, truncatedAt)
-			if overtaken = f.overtaken(before, resolved[i]); overtaken {
-				return nil
-			}
-		}
-		checkpoints := f.othersOrigins(func(id int32) bool { return slices.Contains(ids, id) })
-		for i, p := range ready {
-			// Reported before it is saved: afterwards nothing shows that records were passed over.
-			t.report(p, f.log, resolved[i])
-			checkpoints = append(checkpoints, resolved[i].Checkpoint)
-		}
-		return checkpoints
-	})
-	if err == nil && overtaken {
-		err = errOvertaken
-	}
-	if err == nil {
-		err = t.deliverLeftovers(ctx, ids)
-	}
-	if err != nil {
-		return blame(Postgres, err)
-	}
-
-	cursors := t.install(f, ready, resolved)
+	cursors := t.install(c.facts, c.ready, c.resolved)
 	if err := t.commitOrigins(ctx); err != nil {
 		for _, c := range cursors {
 			m.pipeline.stop(c, blame(Kafka, fmt.Errorf("commit the starting offsets: %w", err)))
 		}
 	}
 	m.pipeline.start(cursors...)
-	t.failAll(leaderless, t.leaderless())
+	t.failAll(c.leaderless, t.leaderless())
 	return nil
 }
 
+// claimed is the partitions whose positions are saved in Postgres. ready, ids and resolved run parallel.
+type claimed struct {
+	facts
+	ready, leaderless []*partition
+	ids               []int32
+	resolved          []resolution
+}
+
+func (t *topic) claim(ctx context.Context, tables []*sink.Table, due []*partition) (c claimed, err error) {
+	m := t.member
+	log, err := t.refreshLog(ctx)
+	if err != nil {
+		return c, err
+	}
+	if c.facts, err = m.readFacts(ctx, m.client, log, tables, t.start()); err != nil {
+		return c, err
+	}
+	positions := map[int32]sink.Position{}
+	for _, p := range due {
+		if _, led := log.partitions[p.id]; !led {
+			c.leaderless = append(c.leaderless, p)
+			continue
+		}
+		chosen, _ := c.choose(p.id)
+		c.ready, c.ids, positions[p.id] = append(c.ready, p), append(c.ids, p.id), chosen.Position
+	}
+	truncated, err := log.truncations(ctx, m.client, positions)
+	if err != nil {
+		return c, err
+	}
+
+	claim := sink.Claim{Stream: c.stream, Tables: tables, Seen: c.stored}
+	if claim.Losses, err = t.lostWithTopic(ctx, tables); err != nil {
+		return c, err
+	}
+	claim.Checkpoints = c.othersOrigins(func(id int32) bool { return slices.Contains(c.ids, id) })
+	for _, p := range c.ready {
+		truncatedAt := p.truncatedAt
+		if at, found := truncated[p.id]; found {
+			truncatedAt = min(truncatedAt, at)
+		}
+		r := c.resolve(p.id, truncatedAt)
+		c.resolved, claim.Checkpoints = append(c.resolved, r), append(claim.Checkpoints, r.Checkpoint)
+		claim.Losses = append(claim.Losses, c.losses(tables, p.id)...)
+	}
+	if err := m.db.Claim(ctx, claim); err != nil {
+		return c, blame(Postgres, err)
+	}
+	for i, p := range c.ready {
+		t.report(p, c.stream, c.resolved[i])
+	}
+	m.reportLosses(claim.Losses)
+	t.deleted = nil
+	return c, nil
+}
+
+// lostWithTopic returns the records that a deleted topic of this name was last seen to have, and that no member had stored.
+func (t *topic) lostWithTopic(ctx context.Context, tables []*sink.Table) (losses []sink.Loss, err error) {
+	if t.deleted == nil {
+		return nil, nil
+	}
+	stream, err := t.member.stream(ctx, *t.deleted)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := t.member.db.Checkpoints(ctx, stream, tables)
+	for i, table := range stored.Tables {
+		for id, checkpoint := range table {
+			if end := t.deleted.partitions[id].end; checkpoint.Offset < end {
+				losses = append(losses, sink.Loss{
+					Table: tables[i].Name, Topic: t.name, TopicID: stream.TopicID, Partition: id,
+					From: checkpoint.Offset, To: end, Cause: sink.LostWithTopic,
+				})
+			}
+		}
+	}
+	return losses, blame(Postgres, err)
+}
+
 // reloadTables reads the catalog again: the database may be another than before.
+// One without the tables may be waiting for a restore, which a new oncesink schema would break.
 func (t *topic) reloadTables(ctx context.Context) (tables []*sink.Table, err error) {
 	ctx, cancel := context.WithTimeout(ctx, t.member.cfg.Postgres.Timeout)
 	defer cancel()
-	if err := t.member.db.Migrate(ctx); err != nil {
-		return nil, err
-	}
 	tables = make([]*sink.Table, len(t.routes))
 	for i, r := range t.routes {
 		if tables[i], err = r.reload(ctx); err != nil {
 			return nil, err
 		}
 	}
-	return tables, nil
+	return tables, t.member.db.Migrate(ctx)
 }
 
-// readFacts reads the checkpoints before the commits, so that the claim can tell
-// whether the commits are stale. The claim reads them again after the commits, so
-// that a checkpoint which is behind its commit has really gone back.
-func (t *topic) readFacts(ctx context.Context, tables []*sink.Table) (f facts, err error) {
-	m := t.member
-	if f.log, err = t.refreshLog(ctx); err != nil {
+// readFacts reads the checkpoints before the commits, and a claim holds only if they are
+// still the same after. So a checkpoint that is behind its commit has really gone back,
+// and a member that froze after it read a reset does not carry it out again.
+func (c *Consumer) readFacts(ctx context.Context, client *kgo.Client, log topicLog, tables []*sink.Table, start config.Start) (f facts, err error) {
+	f.log = log
+	if f.stream, err = c.stream(ctx, log); err != nil {
 		return f, err
 	}
-	if f.stored, err = m.db.Checkpoints(ctx, m.stream(f.log), tables); err != nil {
+	if f.stored, err = c.db.Checkpoints(ctx, f.stream, tables); err != nil && !sink.Unmigrated(err) {
 		return f, blame(Postgres, err)
 	}
-	if f.commits, err = readCommits(ctx, m.client, m.cfg.Kafka.Group, t.name); err != nil {
+	if f.commits, err = readCommits(ctx, client, f.stream.Group, log.name); err != nil || !f.newGroup() {
 		return f, err
 	}
-	// Only the claim tells for certain whether Postgres knows the group.
-	if f.committedBefore() {
-		return f, nil
-	}
-	if err := f.log.whole(); err != nil {
+	if err := log.whole(); err != nil {
 		return f, err
 	}
-	f.start, err = f.log.startOffsets(ctx, m.client, t.start())
+	f.start, err = log.startOffsets(ctx, client, start)
 	return f, err
 }
 
@@ -158,7 +193,7 @@ func (t *topic) install(f facts, partitions []*partition, resolved []resolution)
 		if c, ok := f.commit(p.id); ok && c.ours {
 			p.inKafka = sink.Checkpoint{Partition: p.id, Origin: c.origin, Position: c.Position}
 		}
-		p.cursor = newCursor(m.stream(f.log), resolved[i].Checkpoint, noEnd, func(stopped bool) {
+		p.cursor = newCursor(f.stream, resolved[i].Checkpoint, noEnd, func(stopped bool) {
 			if stopped {
 				t.wake.send()
 			} else {
@@ -172,22 +207,22 @@ func (t *topic) install(f facts, partitions []*partition, resolved []resolution)
 }
 
 // report logs and counts whatever is unusual about a resolution.
-func (t *topic) report(p *partition, topicLog topicLog, r resolution) {
+func (t *topic) report(p *partition, stream sink.Stream, r resolution) {
 	m := t.member
 	log := m.log.With(zap.String("topic", t.name), zap.Int32("partition", r.Partition))
 	offset := zap.Int64("offset", r.Offset)
 	switch r.basis {
-	case byReset:
+	case byOthersCommit:
 		log.Info("starting from an offset that was set outside oncesink", offset)
 	case byCheckpointAlone:
-		log.Info("Kafka has no offset for the group; reading on from the checkpoint", offset)
+		log.Info("Kafka has no offset for the group that oncesink wrote; reading on from the checkpoint", offset)
 	case byStartSetting:
 		log.Info("the group is new to the topic; starting from kafka.start", offset)
 	case byLogStart:
 		log.Info("the partition or its topic is new; reading from the start of the log", offset)
 	case byCheckpoint:
 		// What this member stored may not have reached Kafka yet.
-		if p.cursor != nil && p.cursor.stream == m.stream(topicLog) && r.lostByKafka == 0 {
+		if p.cursor != nil && p.cursor.stream.TopicID == stream.TopicID && r.lostByKafka == 0 {
 			if stored := m.pipeline.state(p.cursor).stored.Offset; r.Offset < stored {
 				r.lostByPostgres = max(r.lostByPostgres, stored)
 			}
@@ -203,9 +238,21 @@ func (t *topic) report(p *partition, topicLog topicLog, r resolution) {
 		log.Error("Kafka's log was truncated; reading the records that took the place of the lost ones",
 			zap.Int64("from_offset", r.Offset), zap.Int64("to_offset", r.lostByKafka))
 	}
-	if r.removed >= 0 {
-		m.metrics.RetentionGaps.WithLabelValues(t.name).Inc()
-		log.Error("retention removed records before they were read; reading on from the start of the log",
-			zap.Int64("from_offset", r.removed), zap.Int64("to_offset", r.Offset))
+	if r.ignored > r.Offset {
+		log.Warn("another client committed past unread records with the group's name; reading them all the same (`oncesink reset` skips records)",
+			zap.Int64("from_offset", r.Offset), zap.Int64("to_offset", r.ignored))
+	}
+}
+
+// reportLosses logs and counts losses that have been stored.
+func (c *Consumer) reportLosses(losses []sink.Loss) {
+	for _, l := range losses {
+		message := "retention removed records before they were read; reading on from the start of the log"
+		if l.Cause == sink.LostWithTopic {
+			message = "the topic was deleted with records that had not been read"
+		}
+		c.metrics.RetentionGaps.WithLabelValues(l.Topic).Inc()
+		c.log.Error(message, zap.String("table", l.Table), zap.String("topic", l.Topic), zap.Int32("partition", l.Partition),
+			zap.Int64("from_offset", l.From), zap.Int64("to_offset", l.To))
 	}
 }

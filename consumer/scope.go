@@ -236,7 +236,10 @@ func (r *Reader) offsetsAt(ctx context.Context, log topicLog, b Bound, isEnd boo
 // of its tables' checkpoints or, where they have none, its commit in Kafka.
 func (r *Reader) loaded(ctx context.Context, log topicLog) (map[int32]sink.Checkpoint, error) {
 	c := r.consumer
-	stream := c.stream(log)
+	stream, err := c.stream(ctx, log)
+	if err != nil {
+		return nil, err
+	}
 	stored, err := c.db.Checkpoints(ctx, stream, currentTables(c.routesOf(log.name)))
 	if err != nil && !sink.Unmigrated(err) {
 		return nil, blame(Postgres, err)
@@ -254,7 +257,7 @@ func (r *Reader) loaded(ctx context.Context, log topicLog) (map[int32]sink.Check
 	}
 	commits, err := readCommits(ctx, r.client, stream.Group, log.name)
 	for id := range commits {
-		if commit, ok := (facts{log: log, commits: commits}).commit(id); ok {
+		if commit, ok := (facts{stream: stream, commits: commits}).commit(id); ok {
 			loaded[id] = sink.Checkpoint{Partition: id, Origin: commit.origin, Position: commit.Position}
 		}
 	}

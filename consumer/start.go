@@ -2,39 +2,48 @@ package consumer
 
 import (
 	"context"
+	"regexp"
 	"slices"
+	"strings"
 
 	"oncesink/config"
+	"oncesink/sink"
 )
 
-// recallFirstTopics learns which topics each route had when the group first ran
-// it. Kafka does not say when a topic was created, so Postgres keeps the list.
-func (m *member) recallFirstTopics(ctx context.Context) error {
+// subscribe learns which topics each route had when the group first ran it.
+// Kafka does not say when a topic was created, so Postgres keeps the list.
+func (m *member) subscribe(ctx context.Context) (err error) {
 	if !m.cfg.Kafka.Start.Latest {
 		return nil
 	}
-	m.firstTopics = map[*route][]string{}
-	for _, r := range m.routes {
-		source := r.cfg.Topic
-		if r.cfg.TopicPattern != nil {
-			source = r.cfg.TopicPattern.String()
+	var now []sink.Subscription
+	for _, r := range m.cfg.Routes {
+		s := sink.Subscription{Source: r.Topic}
+		if r.TopicPattern != nil {
+			s.Source = r.TopicPattern.String()
 		}
-		now := slices.DeleteFunc(slices.Clone(m.startTopics), func(name string) bool { return !r.cfg.Matches(name) })
-		var err error
-		if m.firstTopics[r], err = m.db.FirstTopics(ctx, m.cfg.Kafka.Group, source, now); err != nil {
-			return err
-		}
+		s.Topics = slices.DeleteFunc(slices.Clone(m.startTopics), func(name string) bool { return !r.Matches(name) })
+		now = append(now, s)
 	}
-	return nil
+	m.subscriptions, err = m.db.Subscribe(ctx, m.cfg.Kafka.Group, now)
+	return err
 }
 
-// start is where the group begins if it has never read the topic. All of a
-// topic that appeared after its route first ran is later than "latest".
+// start is where the group begins if it has never read the topic. All of a topic that appeared
+// after the group first waited for it is later than "latest", also if the pattern has been edited since.
 func (t *topic) start() config.Start {
-	start := t.member.cfg.Kafka.Start
-	appeared := func(r *route) bool { return !slices.Contains(t.member.firstTopics[r], t.name) }
-	if start.Latest && slices.ContainsFunc(t.routes, appeared) {
+	awaited := func(s sink.Subscription) bool { return covers(s.Source, t.name) && !slices.Contains(s.Topics, t.name) }
+	if slices.ContainsFunc(t.member.subscriptions, awaited) {
 		return config.Start{}
 	}
-	return start
+	return t.member.cfg.Kafka.Start
+}
+
+// covers reports whether a subscription's source takes a topic. Patterns are anchored, and no topic's name has a ^.
+func covers(source, topic string) bool {
+	if !strings.HasPrefix(source, "^") {
+		return source == topic
+	}
+	matches, _ := regexp.MatchString(source, topic)
+	return matches
 }

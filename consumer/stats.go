@@ -134,7 +134,10 @@ func (s *routeStats) total() Counts {
 func (c *Consumer) countsByRoute() []RouteCounts {
 	counts := make([]RouteCounts, len(c.routes))
 	for i, r := range c.routes {
-		counts[i] = RouteCounts{r.cfg.Name, r.table.Load().Name, r.stats.total()}
+		counts[i] = RouteCounts{r.cfg.Name, r.cfg.Table, r.stats.total()}
+		if table := r.table.Load(); table != nil {
+			counts[i].Table = table.Name
+		}
 	}
 	return counts
 }

@@ -34,9 +34,9 @@ func (t *topic) run(ctx context.Context) {
 		due, nextRetry, failure := t.survey()
 		// Reported first: where attempts are slow to fail, there is always work due.
 		if t.ownsAny() {
-			t.member.holds.set("topic "+t.name, Postgres, cmp.Or(failure, inspection))
+			t.member.holds.set(topicSubject(t.name), Postgres, cmp.Or(failure, inspection))
 		} else {
-			t.member.holds.forget("topic " + t.name)
+			t.member.holds.forget(topicSubject(t.name))
 		}
 		if len(due) > 0 {
 			if err := t.resume(ctx, due); err != nil {
@@ -117,16 +117,26 @@ func (t *topic) refreshLog(ctx context.Context) (topicLog, error) {
 	}
 	m.sawTopic(t.name, log.id)
 	t.mu.Lock()
-	recreated := t.log.name != "" && t.log.id != log.id
+	before := t.log
+	// During an upgrade, some brokers give the id and others do not.
+	log.id = cmp.Or(log.id, before.id)
 	t.log = log
 	t.mu.Unlock()
-	if recreated {
-		t.each(func(p *partition, _ cursorState) {
-			if p.truncatedAt = notTruncated; p.cursor != nil {
-				m.pipeline.stop(p.cursor, blame(Kafka, errTopicRecreated))
-			}
-		})
+	if before.name == "" || before.id == log.id {
+		return log, nil
 	}
+	var cause error
+	if recreated(before.id, log.id) {
+		t.deleted, cause = &before, blame(Kafka, errTopicRecreated)
+	}
+	t.each(func(p *partition, _ cursorState) {
+		if cause != nil {
+			p.truncatedAt = notTruncated
+		}
+		if p.cursor != nil {
+			m.pipeline.stop(p.cursor, cause)
+		}
+	})
 	return log, nil
 }
 
@@ -168,7 +178,11 @@ func (t *topic) compareIdle(ctx context.Context, log topicLog, idle map[*cursor]
 	m := t.member
 	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
 	defer cancel()
-	stored, err := m.db.Checkpoints(ctx, m.stream(log), currentTables(t.routes))
+	var stored sink.Checkpoints
+	stream, err := m.stream(ctx, log)
+	if err == nil {
+		stored, err = m.db.Checkpoints(ctx, stream, currentTables(t.routes))
+	}
 	for c, position := range idle {
 		m.pipeline.sawEnd(c, log.partitions[c.start.Partition].end)
 		if now := m.pipeline.state(c); !now.idle() || now.stored != position {

@@ -17,6 +17,8 @@ type topic struct {
 	routes []*route
 	// wake is sent when a partition needs a cursor.
 	wake signal
+	// deleted is the last word on an earlier topic of this name, until its losses are stored. Only run uses it.
+	deleted *topicLog
 
 	mu    sync.Mutex
 	owned map[int32]*partition
@@ -108,17 +110,17 @@ func (t *topic) each(visit func(*partition, cursorState)) {
 type uncommitted struct {
 	sink.Checkpoint
 	topic     *topic
-	topicID   [16]byte
+	stream    sink.Stream
 	partition *partition
 }
 
 func (t *topic) uncommitted() (pending []uncommitted) {
 	t.each(func(p *partition, state cursorState) {
-		if p.cursor == nil || p.cursor.stream.TopicID != t.log.id {
+		if p.cursor == nil || p.cursor.stream.BrokerID != t.log.id {
 			return
 		}
 		if checkpoint := p.cursor.checkpointAt(state.stored); checkpoint != p.inKafka {
-			pending = append(pending, uncommitted{checkpoint, t, t.log.id, p})
+			pending = append(pending, uncommitted{checkpoint, t, p.cursor.stream, p})
 		}
 	})
 	return pending

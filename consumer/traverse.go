@@ -113,7 +113,11 @@ func (t *traversal) open(ctx context.Context, ranges []Range) ([]*cursor, error)
 			return nil, blame(Postgres, err)
 		}
 	}
-	stream := sink.Stream{Group: t.group, Topic: log.name, TopicID: log.id}
+	stream, err := t.consumer.stream(ctx, log)
+	if err != nil {
+		return nil, err
+	}
+	stream.Group = t.group
 	var starts []sink.Checkpoint
 	if t.group == "" {
 		for _, r := range ranges {
@@ -148,27 +152,24 @@ func (t *traversal) startAt(log topicLog, r Range, offset int64) sink.Checkpoint
 // claim starts each range at its lowest checkpoint, under a new origin: of two
 // processes that share the checkpoints, only the later one can write.
 func (t *traversal) claim(ctx context.Context, stream sink.Stream, log topicLog, ranges []Range) ([]sink.Checkpoint, error) {
-	partitions := make([]int32, len(ranges))
-	for i, r := range ranges {
-		partitions[i] = r.Partition
+	claim := sink.Claim{Stream: stream, Tables: currentTables(t.consumer.routesOf(log.name))}
+	var err error
+	if claim.Seen, err = t.consumer.db.Checkpoints(ctx, stream, claim.Tables); err != nil {
+		return nil, blame(Postgres, err)
 	}
-	starts := make([]sink.Checkpoint, len(ranges))
-	err := t.consumer.db.Claim(ctx, stream, currentTables(t.consumer.routesOf(log.name)), partitions, func(stored sink.Checkpoints) []sink.Checkpoint {
-		for i, r := range ranges {
-			offset := int64(noEnd)
-			for _, table := range stored.Tables {
-				checkpoint, found := table[r.Partition]
-				if !found {
-					checkpoint.Offset = r.From
-				}
-				offset = min(offset, checkpoint.Offset)
+	for _, r := range ranges {
+		offset := int64(noEnd)
+		for _, table := range claim.Seen.Tables {
+			checkpoint, found := table[r.Partition]
+			if !found {
+				checkpoint.Offset = r.From
 			}
-			t.resumed = t.resumed || !t.started && offset != r.From
-			starts[i] = t.startAt(log, r, offset)
+			offset = min(offset, checkpoint.Offset)
 		}
-		return starts
-	})
-	return starts, blame(Postgres, err)
+		t.resumed = t.resumed || !t.started && offset != r.From
+		claim.Checkpoints = append(claim.Checkpoints, t.startAt(log, r, offset))
+	}
+	return claim.Checkpoints, blame(Postgres, t.consumer.db.Claim(ctx, claim))
 }
 
 // persist repeats an attempt through outages. It gives up when the cause needs

@@ -2,7 +2,9 @@ package sink
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -11,9 +13,11 @@ import (
 
 // Stream is a group's reading of one topic.
 type Stream struct {
-	Group   string
-	Topic   string
-	TopicID [16]byte
+	Group string
+	Topic string
+	// TopicID is the id under which the topic was first read, and BrokerID the
+	// one that the brokers give now. They differ after a broker upgrade.
+	TopicID, BrokerID [16]byte
 }
 
 func (s Stream) uuid() pgtype.UUID { return uuidOf(s.TopicID) }
@@ -26,9 +30,10 @@ type Position struct {
 	Epoch  int32
 }
 
-// Origin is where a start or a reset put a partition.
+// Origin tells one start or reset of a partition from another.
 type Origin struct {
-	ID     string
+	ID string
+	// Offset is the lowest at which any of them has put the partition.
 	Offset int64
 }
 
@@ -37,6 +42,13 @@ type Checkpoint struct {
 	Partition int32
 	Origin    Origin
 	Position
+}
+
+// ResetTo returns the checkpoint of a new origin at offset.
+func (c Checkpoint) ResetTo(offset int64) Checkpoint {
+	c.Origin = Origin{ID: rand.Text()[:12], Offset: min(c.Origin.Offset, offset)}
+	c.Position = Position{Offset: offset, Epoch: -1}
+	return c
 }
 
 // Advance moves a checkpoint, provided that it is still at From.
@@ -50,6 +62,10 @@ type Checkpoints struct {
 	// Tables has the checkpoints of each table asked about, by partition. Those
 	// of an earlier table or topic of the same name are left out.
 	Tables []map[int32]Checkpoint
+	// Dropped is set for a table that has taken the name of one with checkpoints.
+	Dropped []bool
+	// Latest has each partition's last checkpoint to be written, for whatever table.
+	Latest map[int32]Checkpoint
 	// Known is set when the group has any checkpoint for a topic of this name.
 	Known bool
 }
@@ -78,10 +94,11 @@ func (t *Table) queueAdvance(batch *pgx.Batch, b *Batch) {
 	})
 }
 
+// A checkpoint belongs to its table's oid, and so follows the table to a new name.
 const checkpointsSQL = `
-select table_name, coalesce(topic_id = $3::uuid and table_oid = to_regclass(table_name), false),
+select table_name, topic_id = $3::uuid, array_positions(array(select to_regclass(name) from unnest($4::text[]) name), table_oid),
 	kafka_partition, origin_id, origin_offset, next_offset, leader_epoch
-from oncesink.checkpoints where consumer_group = $1 and topic = $2`
+from oncesink.checkpoints where consumer_group = $1 and topic = $2 order by updated_at, table_name`
 
 // Checkpoints reads a stream's checkpoints for the tables.
 func (db *DB) Checkpoints(ctx context.Context, stream Stream, tables []*Table) (Checkpoints, error) {
@@ -91,16 +108,28 @@ func (db *DB) Checkpoints(ctx context.Context, stream Stream, tables []*Table) (
 }
 
 func readCheckpoints(ctx context.Context, q querier, stream Stream, tables []*Table) (Checkpoints, error) {
-	stored := Checkpoints{Tables: pluck(tables, func(*Table) map[int32]Checkpoint { return map[int32]Checkpoint{} })}
-	rows, _ := q.Query(ctx, checkpointsSQL, stream.Group, stream.Topic, stream.uuid())
+	stored := Checkpoints{
+		Tables:  pluck(tables, func(*Table) map[int32]Checkpoint { return map[int32]Checkpoint{} }),
+		Dropped: make([]bool, len(tables)),
+		Latest:  map[int32]Checkpoint{},
+	}
+	names := pluck(tables, func(t *Table) string { return t.Name })
+	rows, _ := q.Query(ctx, checkpointsSQL, stream.Group, stream.Topic, stream.uuid(), names)
 	var name string
-	var current bool
+	var sameTopic bool
+	var owners []int
 	var c Checkpoint
-	_, err := pgx.ForEachRow(rows, []any{&name, &current, &c.Partition, &c.Origin.ID, &c.Origin.Offset, &c.Offset, &c.Epoch}, func() error {
-		stored.Known = true
-		for i, t := range tables {
-			if current && t.Name == name {
+	columns := []any{&name, &sameTopic, &owners, &c.Partition, &c.Origin.ID, &c.Origin.Offset, &c.Offset, &c.Epoch}
+	_, err := pgx.ForEachRow(rows, columns, func() error {
+		if stored.Known = true; !sameTopic {
+			return nil
+		}
+		stored.Latest[c.Partition] = c
+		for i := range tables {
+			if slices.Contains(owners, i+1) {
 				stored.Tables[i][c.Partition] = c
+			} else if names[i] == name {
+				stored.Dropped[i] = true
 			}
 		}
 		return nil
@@ -109,89 +138,4 @@ func readCheckpoints(ctx context.Context, q querier, stream Stream, tables []*Ta
 		return stored, fmt.Errorf("read checkpoints: %w", err)
 	}
 	return stored, nil
-}
-
-const (
-	partitionsSQL = `consumer_group = $1 and topic = $2 and kafka_partition = any($3::int[])`
-
-	// A writer updates its checkpoints first, so their xmax is its transaction.
-	evictSQL = `select pg_terminate_backend(pid) from pg_stat_activity where usename = session_user
-		and backend_xid::text in (select xmax::text from oncesink.checkpoints where ` + partitionsSQL + `)`
-
-	saveSQL = `
-insert into oncesink.checkpoints as saved (consumer_group, topic, topic_id, table_name, table_oid,
-	kafka_partition, origin_id, origin_offset, next_offset, leader_epoch)
-select $1, $2, $3::uuid, $4, $5::oid, * from unnest($6::int[], $7::text[], $8::bigint[], $9::bigint[], $10::int[])
-on conflict (consumer_group, topic, table_name, topic_id, kafka_partition) do update
-set (table_oid, origin_id, origin_offset, next_offset, leader_epoch, updated_at) =
-	(excluded.table_oid, excluded.origin_id, excluded.origin_offset, excluded.next_offset, excluded.leader_epoch, now()),
-	(answered_offset, answered_epoch) = (
-		select * from (values (0::bigint, -1), (saved.next_offset, saved.leader_epoch), (saved.answered_offset, saved.answered_epoch)) as reached (at, epoch)
-		where at = 0 or (saved.origin_id, saved.table_oid) = (excluded.origin_id, excluded.table_oid) order by at desc limit 1)`
-)
-
-// Claim takes the partitions over. It waits for writes under way, shows decide
-// the stream's checkpoints, and saves what decide returns for every table. A
-// former owner that is frozen in mid-transaction is disconnected.
-func (db *DB) Claim(ctx context.Context, stream Stream, tables []*Table, partitions []int32, decide func(Checkpoints) []Checkpoint) error {
-	if err := refuseSharedCheckpoints(stream, tables); err != nil {
-		return err
-	}
-	err := db.claim(ctx, stream, tables, partitions, decide)
-	if hasCode(err, codeLockTimeout) {
-		if err = db.evict(ctx, stream, partitions); err == nil {
-			err = db.claim(ctx, stream, tables, partitions, decide)
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("claim checkpoints: %w", err)
-	}
-	return nil
-}
-
-// refuseSharedCheckpoints finds what the configuration alone cannot show: patterns that
-// overlap, or two spellings of a table. The first route would move the checkpoint past
-// records that the second has not stored.
-func refuseSharedCheckpoints(stream Stream, tables []*Table) error {
-	for i, t := range tables {
-		for _, earlier := range tables[:i] {
-			if earlier.Name == t.Name {
-				return unsuitable("routes %s and %s both load the topic %s into the table %s: narrow or remove one",
-					earlier.route.Name, t.route.Name, stream.Topic, t.Name)
-			}
-		}
-	}
-	return nil
-}
-
-func (db *DB) evict(ctx context.Context, stream Stream, partitions []int32) error {
-	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
-	defer cancel()
-	_, err := db.pool.Exec(ctx, evictSQL, stream.Group, stream.Topic, partitions)
-	return err
-}
-
-func (db *DB) claim(ctx context.Context, stream Stream, tables []*Table, partitions []int32, decide func(Checkpoints) []Checkpoint) error {
-	var opening pgx.Batch
-	opening.Queue(`select set_config('lock_timeout', '2s', true), set_config('idle_in_transaction_session_timeout', '3s', true)`)
-	opening.Queue(`select from oncesink.checkpoints where `+partitionsSQL+` for update`, stream.Group, stream.Topic, partitions)
-	// Members take turns, since the first one saves an origin for every partition.
-	opening.Queue(exclusiveLockSQL, "oncesink stream "+stream.Group+" "+stream.Topic)
-	return db.transact(ctx, &opening, func(ctx context.Context, conn *pgx.Conn) error {
-		stored, err := readCheckpoints(ctx, conn, stream, tables)
-		if err != nil {
-			return err
-		}
-		decided := decide(stored)
-		var saves pgx.Batch
-		for _, t := range tables {
-			saves.Queue(saveSQL, stream.Group, stream.Topic, stream.uuid(), t.Name, t.relation.OID,
-				pluck(decided, func(c Checkpoint) int32 { return c.Partition }),
-				pluck(decided, func(c Checkpoint) string { return c.Origin.ID }),
-				pluck(decided, func(c Checkpoint) int64 { return c.Origin.Offset }),
-				pluck(decided, func(c Checkpoint) int64 { return c.Offset }),
-				pluck(decided, func(c Checkpoint) int32 { return c.Epoch }))
-		}
-		return conn.SendBatch(ctx, &saves).Close()
-	})
 }

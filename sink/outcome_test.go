@@ -166,7 +166,9 @@ func TestRecordsReadAgainForAnotherTableAreNotAnsweredAsDuplicates(t *testing.T)
 		{"after a reset", "two", 0, 1, "[0 duplicate]"},
 	} {
 		start := sink.Checkpoint{Origin: sink.Origin{ID: step.origin}, Position: sink.Position{Epoch: -1}}
-		f.check(f.db.Claim(t.Context(), stream, []*sink.Table{table}, []int32{0}, func(sink.Checkpoints) []sink.Checkpoint { return []sink.Checkpoint{start} }))
+		seen, err := f.db.Checkpoints(t.Context(), stream, []*sink.Table{table})
+		f.check(err)
+		f.check(f.db.Claim(t.Context(), sink.Claim{Stream: stream, Tables: []*sink.Table{table}, Seen: seen, Checkpoints: []sink.Checkpoint{start}}))
 		b := f.batch(table, 0, slices.Repeat([]string{`{"id":1}`}, step.records)...)
 		for _, entry := range b.Entries {
 			entry.Record.LeaderEpoch = step.epoch

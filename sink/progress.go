@@ -19,7 +19,7 @@ type Stored struct {
 // are none where the table or the oncesink schema does not exist.
 func (db *DB) Progress(ctx context.Context, group, table string) ([]Stored, error) {
 	rows, _ := db.pool.Query(ctx, `select topic, topic_id, kafka_partition, next_offset from oncesink.checkpoints
-		where consumer_group = $1 and table_oid = to_regclass($2) and table_oid = to_regclass(table_name) order by updated_at`, group, table)
+		where consumer_group = $1 and table_oid = to_regclass($2) order by updated_at`, group, table)
 	stored, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Stored])
 	if err != nil && !Unmigrated(err) {
 		return nil, fmt.Errorf("read checkpoints: %w", err)

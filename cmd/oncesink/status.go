@@ -163,6 +163,9 @@ func describeStatus(s *status.Status) string {
 	if s.Errors.Postgres == "" || total > 0 {
 		summary.Row("Dead letters", ui.Count(total))
 	}
+	if len(s.Losses) > 0 {
+		summary.Row("Lost", ui.Plural(len(s.Losses), "range")+" that left Kafka unread; `oncesink losses ack` accepts that")
+	}
 	summary.Row("Redis", redisText(s))
 	for _, problem := range [][2]string{{"Kafka", s.Errors.Kafka}, {"Postgres", s.Errors.Postgres}} {
 		if problem[1] != "" {
@@ -170,6 +173,9 @@ func describeStatus(s *status.Status) string {
 		}
 	}
 	text := summary.String()
+	if len(s.Losses) > 0 {
+		text += "\n" + describeLosses(s.Losses)
+	}
 	if total > 0 {
 		text += "\n" + letters.String()
 	}

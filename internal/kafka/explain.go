@@ -74,6 +74,18 @@ func Explain(err error) error {
 	return err
 }
 
+// ErrNoTopic means that a topic to publish to is missing.
+var ErrNoTopic = errors.New("it does not exist; create it")
+
+// Refused reports whether a failure lasts until a person changes a setting, an ACL or a topic.
+func Refused(err error) bool {
+	if refusal, ok := errors.AsType[*kerr.Error](err); ok {
+		// A member that crashed gives its instance id up when its session ends.
+		return refusals[refusal] != "" && refusal != kerr.UnreleasedInstanceID
+	}
+	return errors.Is(err, ErrNoTopic) || is[*tls.CertificateVerificationError](err)
+}
+
 func advise(err error) string {
 	if refusal, ok := errors.AsType[*kerr.Error](err); ok {
 		return refusals[refusal]

@@ -13,7 +13,7 @@ import (
 	"oncesink/test/testservers"
 )
 
-// resetOffsets moves the stopped group as an operator does: with Kafka's own tool, where there is one.
+// resetOffsets commits for the stopped group from outside: with Kafka's own tool, where there is one.
 func resetOffsets(t *testing.T, env *harness.Env, offset int64) {
 	t.Helper()
 	if env.Kafka.Fake != nil {
@@ -28,31 +28,6 @@ func resetOffsets(t *testing.T, env *harness.Env, offset int64) {
 	if out, err := tool.CombinedOutput(); err != nil || env.Committed(env.Topic, 0) != offset {
 		t.Fatalf("the reset failed: %v\n%s", err, out)
 	}
-}
-
-func TestAnOperatorsResetIsHonouredInBothDirections(t *testing.T) {
-	t.Parallel()
-	env := harness.New(t, harness.Options{SQL: numberedTable})
-	const ids = "select string_agg(id::text, ' ' order by id) from t"
-	env.Produce(numberedRecords(0, 5)...)
-	env.Load()
-
-	env.Exec("delete from t")
-	resetOffsets(t, env, 3)
-	member := env.Start("--until-caught-up")
-	member.Wait().WantStatus(0).WantStderr("set outside oncesink")
-	env.WantRows(ids, "3 4")
-	wantNoAlarm(t, member)
-
-	env.Produce(numberedRecords(5, 10)...)
-	resetOffsets(t, env, 8)
-	env.Load()
-	env.WantRows(ids, "3 4 8 9")
-
-	t.Log("a new table fills from the last reset")
-	env.Exec("drop table t; " + numberedTable)
-	env.Load()
-	env.WantRows(ids, "8 9")
 }
 
 func TestAnEarlierConsumersOffsetsOutrankTheStartSetting(t *testing.T) {
@@ -145,12 +120,18 @@ func TestStartLatestReadsAllOfATopicThatAppearedWhileNoMemberRan(t *testing.T) {
 	env.Load()
 	wantNumberedRows(t, env, 3)
 
+	t.Log("also if the pattern is edited before a member runs")
+	create(env.Topic+"-newer", numberedRecords(3, 5))
+	env.Routes[0][0] += "|unused"
+	env.Load()
+	wantNumberedRows(t, env, 5)
+
 	t.Log("a route that is added starts at the end")
 	added := env.NewTopic(1)
 	env.ProduceTo(added, 0, numberedRecords(104, 106)...)
 	env.AddRoute(added, "t")
 	env.Load()
-	wantNumberedRows(t, env, 3)
+	wantNumberedRows(t, env, 5)
 }
 
 func TestStartAtATimeBeginsWithTheFirstRecordNotBeforeIt(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"testing"
 )
 
 // Build is a compiled oncesink.
@@ -38,6 +39,30 @@ func BuildBinary(ctx context.Context, flags ...string) (_ *Build, err error) {
 		return nil, err
 	}
 	return b, run(cmd)
+}
+
+// BinaryAt returns the path of oncesink as it was at a commit. It skips the test where the checkout lacks that history.
+func BinaryAt(t testing.TB, commit string) string {
+	t.Helper()
+	root, err := Checkout()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if run(exec.Command("git", "-C", root, "cat-file", "-e", commit+"^{commit}")) != nil {
+		t.Skipf("the checkout does not have the commit %s", commit)
+	}
+	dir := t.TempDir()
+	archive := filepath.Join(dir, "source.tar")
+	for _, args := range [][]string{
+		{"git", "-C", root, "archive", "--output", archive, commit},
+		{"tar", "-C", dir, "-xf", archive},
+		{"go", "build", "-C", dir, "-buildvcs=false", "-o", "oncesink", "./cmd/oncesink"},
+	} {
+		if err := run(exec.CommandContext(t.Context(), args[0], args[1:]...)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return filepath.Join(dir, "oncesink")
 }
 
 // Close removes the executable.

@@ -22,6 +22,8 @@ type kafkaView struct {
 	logs    map[place]consumer.Range
 	owners  map[place]*Member
 	commits kadm.OffsetResponses
+	// firstIDs has the id under which each topic was first read.
+	firstIDs map[string][16]byte
 }
 
 func (o *Observer) readKafka(ctx context.Context, view *kafkaView, group *Group) error {

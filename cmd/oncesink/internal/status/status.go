@@ -30,6 +30,8 @@ type Status struct {
 	DeadLetters []sink.ReasonCount `json:"dead_letters"`
 	// Fields is empty unless Kafka and Postgres both answered.
 	Fields []Fields `json:"fields"`
+	// Losses are those that no operator has acknowledged.
+	Losses []sink.Loss `json:"losses"`
 	// Redis is nil where it is not configured, or gave no answer.
 	Redis  *dedupe.Info `json:"redis"`
 	Errors Errors       `json:"errors"`
@@ -117,6 +119,7 @@ func (o *Observer) Close() {
 // Read asks the servers side by side.
 func (o *Observer) Read(ctx context.Context) *Status {
 	s := &Status{Time: time.Now(), Group: Group{Name: o.cfg.Kafka.Group}, Partitions: []Partition{}, DeadLetters: []sink.ReasonCount{}}
+	s.Losses = []sink.Loss{}
 	var view kafkaView
 	var stored [][]sink.Stored
 	var asking sync.WaitGroup
@@ -143,6 +146,10 @@ func (o *Observer) Read(ctx context.Context) *Status {
 	})
 	asking.Wait()
 
+	if s.Errors.Postgres == "" {
+		ask(&s.Errors.Postgres, func(ctx context.Context) error { return o.identifyTopics(ctx, &view) })
+		asking.Wait()
+	}
 	behind := o.combine(s, view, stored)
 	ask(&s.Errors.Kafka, func(ctx context.Context) error { return o.ageLags(ctx, s, behind) })
 	asking.Wait()
@@ -159,6 +166,8 @@ func (o *Observer) readPostgres(ctx context.Context, s *Status) (stored [][]sink
 	if s.DeadLetters == nil {
 		s.DeadLetters = []sink.ReasonCount{}
 	}
+	losses, failure := o.db.Losses(ctx, o.cfg.Kafka.Group, o.cfg.Routes)
+	s.Losses, err = slices.DeleteFunc(losses, sink.Loss.Acknowledged), errors.Join(err, failure)
 	for _, route := range o.cfg.Routes {
 		checkpoints, failure := o.db.Progress(ctx, o.cfg.Kafka.Group, route.Table)
 		if failure != nil {
@@ -167,6 +176,21 @@ func (o *Observer) readPostgres(ctx context.Context, s *Status) (stored [][]sink
 		stored = append(stored, slices.DeleteFunc(checkpoints, func(c sink.Stored) bool { return !route.Matches(c.Topic) }))
 	}
 	return stored, err
+}
+
+// identifyTopics finds the ids under which the topics' checkpoints are stored.
+func (o *Observer) identifyTopics(ctx context.Context, view *kafkaView) error {
+	view.firstIDs = map[string][16]byte{}
+	for _, log := range view.logs {
+		if _, known := view.firstIDs[log.Topic]; !known {
+			stream, err := o.db.Stream(ctx, o.cfg.Kafka.Group, log.Topic, log.TopicID)
+			if err != nil {
+				return err
+			}
+			view.firstIDs[log.Topic] = stream.TopicID
+		}
+	}
+	return nil
 }
 
 // combine lists the partitions that either server knows, and returns the ranges that have yet to be loaded.
@@ -182,7 +206,7 @@ func (o *Observer) combine(s *Status, view kafkaView, stored [][]sink.Stored) (b
 		latest := map[place]int64{}
 		for _, c := range checkpoints {
 			p := place{c.Topic, c.Partition}
-			if log, known := view.logs[p]; !known || log.TopicID == c.TopicID {
+			if id, known := view.firstIDs[c.Topic]; !known || id == c.TopicID {
 				latest[p] = c.Offset
 			}
 		}

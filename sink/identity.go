@@ -1,0 +1,105 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"oncesink/config"
+)
+
+// This file says when a topic or a table is the one that a checkpoint was written for.
+
+// NoTopicID is what brokers before Kafka 2.8 give as a topic's id.
+var NoTopicID [16]byte
+
+// Stream returns a group's reading of the topic that the brokers know by brokerID.
+// A topic that gains or loses its id is still the same topic. It writes nothing.
+func (db *DB) Stream(ctx context.Context, group, topic string, brokerID [16]byte) (Stream, error) {
+	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
+	defer cancel()
+	stream := Stream{Group: group, Topic: topic, TopicID: brokerID, BrokerID: brokerID}
+	rows, _ := db.pool.Query(ctx, `select topic_id from oncesink.checkpoints where consumer_group = $1 and topic = $2
+		group by 1 order by max(updated_at) desc`, group, topic)
+	read, err := pgx.CollectRows(rows, pgx.RowTo[[16]byte])
+	if err == nil && slices.Contains(read, brokerID) && brokerID != NoTopicID {
+		return stream, nil
+	}
+	var upgradedTo [][16]byte
+	if err == nil {
+		rows, _ = db.pool.Query(ctx, `select broker_id from oncesink.upgraded_topics where topic = $1`, topic)
+		upgradedTo, err = pgx.CollectRows(rows, pgx.RowTo[[16]byte])
+	}
+	switch {
+	case err != nil && !Unmigrated(err):
+		return stream, fmt.Errorf("read checkpoints: %w", err)
+	case brokerID == NoTopicID && len(read) > 0:
+		stream.TopicID = read[0]
+	case slices.Contains(upgradedTo, brokerID), len(upgradedTo) == 0 && slices.Equal(read, [][16]byte{NoTopicID}):
+		stream.TopicID = NoTopicID
+	}
+	return stream, nil
+}
+
+// queueTopicUpgrade remembers the id that a topic has gained, so that the next one means a new topic.
+func queueTopicUpgrade(batch *pgx.Batch, s Stream) {
+	if s.TopicID == NoTopicID && s.BrokerID != NoTopicID {
+		batch.Queue(`insert into oncesink.upgraded_topics values ($1, $2::uuid) on conflict do nothing`, s.Topic, uuidOf(s.BrokerID))
+	}
+}
+
+// replacedSQL is true where the table $2 has taken the name $1 from a table with checkpoints, and has none of its own.
+const replacedSQL = `select exists(select from oncesink.checkpoints where table_name = $1)
+	and not exists(select from oncesink.checkpoints where table_oid = $2::oid)`
+
+// RefuseReplaced returns an *UnsuitableError for a table that came with rows to take another's place.
+// It may be a copy, into which reading again would bring erased rows back, or an older one, which needs it.
+func (db *DB) RefuseReplaced(ctx context.Context, t *Table) error {
+	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
+	defer cancel()
+	var replaced bool
+	// The table itself is read only where it must be, since that waits for its lock.
+	err := db.pool.QueryRow(ctx, replacedSQL, t.Name, t.relation.OID).Scan(&replaced)
+	if replaced {
+		err = db.pool.QueryRow(ctx, replacedSQL+" and exists(select from "+t.Name+")", t.Name, t.relation.OID).Scan(&replaced)
+	}
+	switch {
+	case err != nil && !Unmigrated(err):
+		return fmt.Errorf("read checkpoints: %w", err)
+	case err == nil && replaced:
+		return unsuitable("table %s: it has rows, but is not the table that was loaded under this name. "+
+			"If it is a copy of that one, run `oncesink adopt --route %[2]s` to read on; "+
+			"if it lacks rows, run `oncesink adopt --route %[2]s --refill` to read the topics again", t.Name, t.route.Name)
+	}
+	return nil
+}
+
+// The checkpoints of tables that had the name still earlier stay as they are.
+const adoptSQL = `
+with present as (select oid, format('%s.%I', relnamespace::regnamespace, relname) as name from pg_class where oid = $1::regclass)
+update oncesink.checkpoints set table_oid = present.oid, updated_at = now(),
+	next_offset = case when $2 then origin_offset else next_offset end, leader_epoch = case when $2 then -1 else leader_epoch end
+from present where table_name = present.name and table_oid <> present.oid
+	and table_oid = (select table_oid from oncesink.checkpoints where table_name = present.name order by updated_at desc limit 1)`
+
+// ErrNotReplaced means that a table has no predecessor whose checkpoints it could take.
+var ErrNotReplaced = errors.New("no other table was loaded under its name")
+
+// Adopt gives the route's table the checkpoints of the one that it replaced, in
+// every group. With refill, they start again at their origins.
+func (db *DB) Adopt(ctx context.Context, route config.Route, refill bool) error {
+	err := db.transact(ctx, new(pgx.Batch), func(ctx context.Context, conn *pgx.Conn) error {
+		tag, err := conn.Exec(ctx, adoptSQL, route.Table, refill)
+		if err == nil && tag.RowsAffected() == 0 {
+			return ErrNotReplaced
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("table %s: %w", route.Table, err)
+	}
+	return nil
+}
