@@ -273,7 +273,7 @@ func withoutSecrets(err error) error {
 	case !ok:
 		return err
 	case response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden:
-		return fmt.Errorf("refused with HTTP %d; check schema_registry.username and schema_registry.password", response.StatusCode)
+		return fmt.Errorf("%w with HTTP %d; check schema_registry.username and schema_registry.password", errRegistryRefused, response.StatusCode)
 	default:
 		return fmt.Errorf("HTTP %d with error code %d", response.StatusCode, response.ErrorCode)
 	}
