@@ -175,7 +175,8 @@ func opOf(code *Value) Op {
 func (r *Reader) readEvent(c *Change, event []Value) error {
 	c.Code, c.Source, c.before = lastNamed(event, "op"), lastNamed(event, "source"), lastNamed(event, "before")
 	if c.Code == nil || c.Code.Kind != String {
-		return reject("value: not a Debezium event, as it has no op, __op or __deleted; for flattened events without those set envelope: connect")
+		return reject("value: not a Debezium event, as it has no op, __op or __deleted; " +
+			"for flattened events without those set envelope: connect")
 	}
 	c.Op = opOf(c.Code)
 	if c.Op == OpUnknown {
