@@ -185,7 +185,9 @@ func (t *jsonSchemaTranslator) union(branches []*jsonSchema, document string) *c
 }
 
 // jsonFamilies groups the types that a Connect type's plan treats alike.
-var jsonFamilies = map[string]Kind{"boolean": Bool, "integer": Number, "number": Number, "string": String, "array": Object, "object": Object}
+var jsonFamilies = map[string]Kind{
+	"boolean": Bool, "integer": Number, "number": Number, "string": String, "array": Object, "object": Object,
+}
 
 func (s *jsonSchema) distinctFrom(other *jsonSchema) bool {
 	a, b := s.types(), other.types()

@@ -239,7 +239,9 @@ func (g *Registry) sources(ctx context.Context, root registered, name string) ([
 }
 
 // appendReferences adds each referenced schema once, after those that it needs itself.
-func (g *Registry) appendReferences(ctx context.Context, sources []source, of registered, seen map[sr.SchemaReference]bool) ([]source, error) {
+func (g *Registry) appendReferences(
+	ctx context.Context, sources []source, of registered, seen map[sr.SchemaReference]bool,
+) ([]source, error) {
 	for _, reference := range of.References {
 		reference.Subject = qualify(of.context, reference.Subject)
 		if seen[reference] {

@@ -101,7 +101,8 @@ func partsOf(parts []part, fields []*field) []part {
 // pairs joins each id that the sample refutes with what may tell its records apart: another id, a version or a time.
 func (s *study) pairs(parts []part, singles []Candidate) []Candidate {
 	parts = slices.DeleteFunc(slices.Clone(parts), func(p part) bool {
-		return p.rank == rankNone && !isTime(p.Column) && !hasWord(p.Name, versionWords...) && !hasWord(p.Name, "line", "index", "type", "status")
+		tellsApart := isTime(p.Column) || hasWord(p.Name, versionWords...) || hasWord(p.Name, "line", "index", "type", "status")
+		return p.rank == rankNone && !tellsApart
 	})
 	parts = parts[:min(len(parts), maxParts)]
 	var pairs []Candidate
@@ -183,7 +184,10 @@ func (s *study) weigh(rank rank, why string, parts ...part) Candidate {
 // best takes the likeliest candidate that the sample supports. Where producers
 // declare an identity, no guess stands in for it: order_id does not identify an event about an order.
 func (s *study) best(candidates []Candidate) (Candidate, bool) {
-	onlyDeclared := s.isCaptured() || len(s.declarations()) > 0
+	if s.changes.captured && slices.ContainsFunc(s.Proposal.Columns, storesOperation) {
+		return Candidate{}, false // a log has many changes to one row
+	}
+	onlyDeclared := s.changes.captured || len(s.declarations()) > 0
 	for _, c := range candidates {
 		if c.supported() && (c.rank == rankDeclared || !onlyDeclared) {
 			return c, true

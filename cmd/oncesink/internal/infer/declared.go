@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"oncesink/config"
 	"oncesink/internal/mapping"
 )
 
@@ -35,9 +34,9 @@ func (s *study) declarations() []declaration {
 	if source, id := s.root.alike("source"), s.root.alike("id"); source != nil && id != nil && s.root.alike("specversion") != nil {
 		declared = append(declared, declaration{fields: []*field{source, id}, why: cloudEvents})
 	}
-	if s.isCaptured() && len(s.kafkaKey.values) > 0 {
+	if s.changes.captured && len(s.kafkaKey.values) > 0 {
 		declared = append(declared, declaration{
-			fields: s.kafkaKeyFields(), why: "Debezium gives the source table's key as the Kafka key.", binding: s.hasOperations(),
+			fields: s.kafkaKeyFields(), why: "Debezium gives the source table's key as the Kafka key.", binding: s.changes.hasOperations,
 		})
 	}
 	header := func(f *field) {
@@ -58,16 +57,6 @@ func (s *study) declarations() []declaration {
 		}
 	}
 	return declared
-}
-
-// hasOperations reports whether each record says if it creates, updates or deletes a row.
-func (s *study) hasOperations() bool {
-	return s.Route.Envelope == config.EnvelopeDebezium || s.root.named("__op") != nil
-}
-
-// isCaptured reports whether the records come from Debezium, whole or flattened.
-func (s *study) isCaptured() bool {
-	return s.hasOperations() || s.root.named("__deleted") != nil
 }
 
 // kafkaKeyFields returns the Kafka key's fields, or the key itself where it has none.

@@ -54,22 +54,13 @@ func (s *study) observe(ctx context.Context) error {
 	if err := s.observeRecords(ctx); err != nil {
 		return err
 	}
-	s.noteChanges()
+	if err := s.observeChanges(ctx); err != nil {
+		return err
+	}
 	if len(s.usable) == 0 && example == nil {
 		return fmt.Errorf("no record in the sample of %s holds a row; try a larger --sample", s.Route.Topic)
 	}
 	return nil
-}
-
-func (s *study) noteChanges() {
-	switch {
-	case s.hasOperations() && len(s.Route.Skip) == 0:
-		s.note("Rows are only inserted, so Debezium's updates and deletes are dead letters. " +
-			"To pass over them, and keep each row as it was first created, set skip: [update, delete].")
-	case s.isCaptured() && !s.hasOperations():
-		s.note("These flattened events do not say which are updates, so those look like duplicates. " +
-			"Give ExtractNewRecordState add.fields=op.")
-	}
 }
 
 // decide makes route the one that is studied.
@@ -152,9 +143,6 @@ func has(r *decode.Reader, v *decode.Value, names ...string) bool {
 func isChange(r *decode.Reader, v *decode.Value) bool {
 	return has(r, v, "op", "before", "after") || has(r, v, "op", "source", "after") || has(r, v, "op", "source", "before")
 }
-
-// operationFields are those in which a flattened Debezium event gives its operation.
-var operationFields = []string{"__op", "__deleted"}
 
 func (s *study) detectEnvelope(ctx context.Context, declaresChanges bool) error {
 	route := s.Route

@@ -66,7 +66,8 @@ type study struct {
 	// keyFields holds the Kafka keys that are objects, and headers a field for each header's name.
 	keyFields, headers *field
 	// spares are the columns that a new table gets only if its key has them.
-	spares []Column
+	spares  []Column
+	changes changeMarks
 	// usable are the positions of the records that decode.
 	usable []int
 }

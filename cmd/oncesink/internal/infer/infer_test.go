@@ -36,6 +36,11 @@ func records(count int, value string, extras ...string) []*kgo.Record {
 
 func withRetry(sample []*kgo.Record) []*kgo.Record { return append(sample, sample[0]) }
 
+// again makes twenty records, and then the first two in another form.
+func again(first, second string) []*kgo.Record {
+	return slices.Concat(records(20, first), records(2, second))
+}
+
 // captured reads what Debezium 3.7's Postgres connector wrote.
 func captured(t *testing.T, name string) []*kgo.Record {
 	file, err := os.Open("testdata/" + name + ".jsonl.gz")
@@ -71,15 +76,15 @@ func captured(t *testing.T, name string) []*kgo.Record {
 	return sample
 }
 
-func propose(t *testing.T, topic string, sample []*kgo.Record, key ...string) *Proposal {
+// propose takes further settings of the route as name=value.
+func propose(t *testing.T, topic string, sample []*kgo.Record, settings ...string) *Proposal {
 	t.Helper()
-	cfg, err := config.Read(config.Sources{
-		Overrides: []config.Override{
-			{Setting: "routes.topic", Value: topic}, {Setting: "routes.table", Value: "t"},
-			{Setting: "routes.key", Value: strings.Join(key, ",")}, {Setting: "kafka.brokers", Value: "localhost:9092"},
-		},
-		Optional: []string{"kafka.group", "postgres.url"},
-	})
+	sources := config.Sources{Optional: []string{"kafka.brokers", "kafka.group", "postgres.url"}}
+	for _, setting := range append(settings, "topic="+topic, "table=t") {
+		name, value, _ := strings.Cut(setting, "=")
+		sources.Overrides = append(sources.Overrides, config.Override{Setting: "routes." + name, Value: value})
+	}
+	cfg, err := config.Read(sources)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -123,6 +128,7 @@ func TestTheKeyIsDeclaredOrSupportedOrElseTheRecordsPlace(t *testing.T) {
 		"Debezium":              {captured(t, "bare_customers"), "value.id"},
 		"Debezium with schemas": {captured(t, "sch_customers"), "value.id"},
 		"flattened Debezium":    {captured(t, "flat_customers"), "value.id"},
+		"__op in a header":      {records(2, `{"code":#}`, `key={"code":#}`, "__op=c"), "value.code"},
 		"a composite key":       {captured(t, "bare_order_items"), "value.order_id value.line_no"},
 		"no primary key":        {records(50, `{"op":"c","source":{},"after":{"id":#}}`), fallback},
 		"a captured log":        {captured(t, "bare_audit_nopk"), fallback},
@@ -133,9 +139,9 @@ func TestTheKeyIsDeclaredOrSupportedOrElseTheRecordsPlace(t *testing.T) {
 		"too few ids":              {records(9, `{"id":#}`), fallback},
 		"the topic's subject":      {records(10, order), "value.order_id"},
 		"the topic's qualifier":    {records(50, `{"shop_id":#}`), fallback},
-		"versions":                 {slices.Concat(records(10, `{"id":#,"version":1}`), records(2, `{"id":#,"version":2}`)), "value.id value.version"},
-		"readings at other times":  {slices.Concat(records(20, `{"id":#,"ts":1772323200}`), records(2, `{"id":#,"ts":1772323260}`)), fallback},
-		"retries at other times":   {slices.Concat(records(20, `{"event_id":#,"ts":1772323200}`), records(2, `{"event_id":#,"ts":1772323260}`)), "value.event_id"},
+		"versions":                 {again(`{"id":#,"version":1}`, `{"id":#,"version":2}`), "value.id value.version"},
+		"readings at other times":  {again(`{"id":#,"ts":1772323200}`, `{"id":#,"ts":1772323260}`), fallback},
+		"retries at other times":   {again(`{"event_id":#,"ts":1772323200}`, `{"event_id":#,"ts":1772323260}`), "value.event_id"},
 		"another id":               {records(200, `{"payment_id":#}`), fallback},
 		"another id, with retries": {withRetry(records(200, `{"payment_id":#}`)), "value.payment_id"},
 		"a Kafka key of fields":    {records(100, `{"a":#,"b":1}`, `key={"a":#,"b":1}`), "value.a value.b"},
@@ -159,7 +165,7 @@ func TestTheFallbackNamesTheLikeliestKeyWhichMayThenBeGiven(t *testing.T) {
 		if reasons := strings.Join(propose(t, "hooks", sample).Key.Reasons, " "); !strings.Contains(reasons, "--key "+want) {
 			t.Errorf("no advice to give %s: %s", want, reasons)
 		}
-		if p := propose(t, "hooks", sample, want); !strings.Contains(p.SQL, "PRIMARY KEY ("+want+")") || p.Rejected > 0 {
+		if p := propose(t, "hooks", sample, "key="+want); !strings.Contains(p.SQL, "PRIMARY KEY ("+want+")") || p.Rejected > 0 {
 			t.Errorf("%d dead letters with %s", p.Rejected, p.SQL)
 		}
 	}
@@ -168,9 +174,23 @@ func TestTheFallbackNamesTheLikeliestKeyWhichMayThenBeGiven(t *testing.T) {
 func TestChangesAreNeitherSkippedNorTakenForRetries(t *testing.T) {
 	for _, name := range []string{"bare_customers", "flat_customers"} {
 		p := propose(t, "customers", captured(t, name))
-		storesOperation := slices.ContainsFunc(p.Columns, func(c Column) bool { return c.Source == "value.__op" || c.Source == "value.__deleted" })
-		if len(p.Route.Skip) > 0 || storesOperation || !strings.Contains(strings.Join(p.Notes, " "), "skip: [update, delete]") {
+		if len(p.Route.Skip) > 0 || p.Rejected == 0 || !strings.Contains(strings.Join(p.Notes, " "), "skip: [update, delete]") {
 			t.Errorf("%s: skip %v, notes %q\n%s", name, p.Route.Skip, p.Notes, p.SQL)
+		}
+	}
+}
+
+func TestALogOfChangesIsNotKeyedByItsRows(t *testing.T) {
+	sample := records(20, `{"op":"c","source":{},"after":{"id":#}}`, `key={"id":#}`)
+	if p := propose(t, "customers", sample, "columns={op: change.op}"); keySources(p) != fallback {
+		t.Errorf("the key is %s", keySources(p))
+	}
+}
+
+func TestDebeziumWithoutASchemaIsPointedOut(t *testing.T) {
+	for name, want := range map[string]bool{"bare_customers": true, "sch_customers": false} {
+		if notes := propose(t, "t", captured(t, name)).Notes; strings.Contains(strings.Join(notes, " "), "base64") != want {
+			t.Errorf("%s: %q", name, notes)
 		}
 	}
 }

@@ -31,8 +31,8 @@ func (s *study) chooseKey() error {
 	case s.Table != nil && len(s.Table.Keys) > 0:
 		chosen = s.indexedKey(chosen)
 	case !found && s.Table != nil:
-		err = &sink.UnsuitableError{Problem: fmt.Sprintf("table %s has no unique index, and the sample supports no key; name one with --key. %s",
-			s.Table.Name, s.doubt(candidates))}
+		problem := "table " + s.Table.Name + " has no unique index, and the sample supports no key; name one with --key. "
+		err = &sink.UnsuitableError{Problem: strings.TrimSpace(problem + s.doubt(candidates))}
 	case !found:
 		chosen = s.coordinates()
 	}
@@ -166,7 +166,8 @@ func (s *study) indexedKey(inferred Candidate) Candidate {
 // coordinates is the key of last resort, under which every record is a row.
 // A topic that is created again starts its offsets again, so its id is part of it.
 func (s *study) coordinates() Candidate {
-	c := Candidate{why: "The sample supports no other key, so each record's place in Kafka is. That stops redeliveries, but not a producer's retries."}
+	c := Candidate{why: "The sample supports no other key, so this one is each record's place in Kafka. " +
+		"That stops redeliveries, but not a producer's retries."}
 	for _, root := range []mapping.Root{mapping.RootTopicID, mapping.RootPartition, mapping.RootOffset} {
 		column := newColumn(s.freeName(snakeCase(string(root))), string(root), kafkaTypes[root])
 		s.Proposal.Columns, c.Columns = append(s.Proposal.Columns, column), append(c.Columns, column.Name)
@@ -176,7 +177,9 @@ func (s *study) coordinates() Candidate {
 
 // keyHas reports whether one of the key's columns comes from root.
 func (s *study) keyHas(root mapping.Root) bool {
-	return slices.ContainsFunc(s.Proposal.Columns, func(c Column) bool { return c.Source == string(root) && slices.Contains(s.Route.Key, c.Name) })
+	return slices.ContainsFunc(s.Proposal.Columns, func(c Column) bool {
+		return c.Source == string(root) && slices.Contains(s.Route.Key, c.Name)
+	})
 }
 
 func (s *study) noteMissingTopicID() {
@@ -187,6 +190,9 @@ func (s *study) noteMissingTopicID() {
 
 // doubt says why the likeliest key was not taken, or nothing where there is none.
 func (s *study) doubt(candidates []Candidate) string {
+	if s.changes.captured && slices.ContainsFunc(s.Proposal.Columns, storesOperation) {
+		return "The table stores the operation, so it is a log, whose key must tell a row's changes apart."
+	}
 	if declared := s.declarations(); len(declared) > 0 {
 		return declared[0].why + " But some records lack that, or share it and differ."
 	}

@@ -95,7 +95,8 @@ func isAbout(name, noun string) bool {
 // refuted reports whether the sample has records that the key would drop, and that are not retries.
 // The id of an event may come again with a new time, since that is what retries look like.
 func (c Candidate) refuted() bool {
-	retried := c.rank == rankDeclared || c.rank == rankEventID && float64(c.Different) <= retryShare*float64(c.Distinct+c.Identical+c.Different)
+	few := float64(c.Different) <= retryShare*float64(c.Distinct+c.Identical+c.Different)
+	retried := c.rank == rankDeclared || c.rank == rankEventID && few
 	return c.Different > 0 && !c.binding && (!retried || !c.onlyTimes)
 }
 
