@@ -92,7 +92,8 @@ func (db *DB) fill(ctx context.Context, route config.Route, again bool) (s *keyS
 			return err
 		}
 		for _, h := range s.holders {
-			if again || !h.filled {
+			h.filled = h.filled && !again
+			if !h.complete() {
 				if err := s.fillFrom(ctx, tx, h); err != nil {
 					return err
 				}
@@ -145,26 +146,33 @@ const (
 	// A table that moves to another key space, as a renamed one may, leaves its old one, where its keys would go out of date.
 	leaveSQL = `delete from oncesink.ledger_tables
 		where (table_name = $2 or table_oid = $4::oid) and (key_space = $1 or key_columns @> $3::text[] and key_columns <@ $3::text[]) returning ledger::oid`
-	registerSQL = `insert into oncesink.ledger_tables (key_space, table_name, key_columns, table_oid, ledger)
-		values ($1, $2, $3::text[], $4::oid, $5::regclass)`
+	registerSQL = `insert into oncesink.ledger_tables (key_space, table_name, key_columns, table_oid, ledger, attached)
+		values ($1, $2, $3::text[], $4::oid, $5::regclass, $6::text[])`
 	abandonedSQL = `select 'drop table ' || oid::regclass from pg_class
 		where oid = any($1::oid[]) and relnamespace = 'oncesink'::regnamespace and relname ~ ` + ledgerNamePattern + `
 			and pg_has_role(relowner, 'usage') and oid not in (select ledger from oncesink.ledger_tables)`
 )
 
-// fillFrom adds a table's keys and registers it. It drops the ledgers that this leaves with no table.
+// fillFrom adds the keys of a table that the ledger may lack, and registers it.
+// It drops the ledgers that this leaves with no table.
 func (s *keySpace) fillFrom(ctx context.Context, tx pgx.Tx, h holder) error {
 	places := s.remembered(h)
-	from := fmt.Sprintf("%s where num_nulls(%s) = 0", h.Name, h.key.sql())
-	if _, err := tx.Exec(ctx, s.insertSQL(h, places, firstOfEachKeySQL(h, places, from, ""), moveSQL(places))); err != nil {
+	sources, err := h.unfilledRows(ctx, tx)
+	if err != nil {
 		return err
+	}
+	for _, source := range sources {
+		from := fmt.Sprintf("%s and num_nulls(%s) = 0", source, h.key.sql())
+		if _, err := tx.Exec(ctx, s.insertSQL(h, places, firstOfEachKeySQL(h, places, from, ""), moveSQL(places))); err != nil {
+			return err
+		}
 	}
 	rows, _ := tx.Query(ctx, leaveSQL, s.name, h.Name, h.paired, h.OID)
 	left, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
 	if err != nil {
 		return err
 	}
-	if _, err := tx.Exec(ctx, registerSQL, s.name, h.Name, h.paired, h.OID, s.ledger); err != nil {
+	if _, err := tx.Exec(ctx, registerSQL, s.name, h.Name, h.paired, h.OID, s.ledger, h.attached); err != nil {
 		return err
 	}
 	rows, _ = tx.Query(ctx, abandonedSQL, left)

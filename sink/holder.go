@@ -28,6 +28,8 @@ type holder struct {
 	unindexed []string
 	// filled is set when the ledger has been given the table's keys.
 	filled bool
+	// attached are the sorted ids of the tables below it, and registered those that it had when it was last filled.
+	attached, registered []string
 }
 
 func (h *holder) indexed() bool { return len(h.unindexed) == 0 }
@@ -123,6 +125,9 @@ func readHolder(ctx context.Context, tx pgx.Tx, rel relation, configured []strin
 	}
 	if !h.indexed() && (rel.Partitioned || rel.Hypertable) {
 		h.unindexed = []string{rel.Name} // its index is made on all below it
+	}
+	if err := h.readAttached(ctx, tx); err != nil {
+		return h, err
 	}
 	err = h.readBounds(ctx, tx)
 	return h, err

@@ -41,6 +41,7 @@ type registration struct {
 	KeyColumns  []string
 	TableOID    uint32
 	Ledger      string
+	Attached    []string
 }
 
 const (
@@ -53,14 +54,15 @@ const (
 	registeredSQL = ` from oncesink.ledger_tables left join pg_class present on present.oid = coalesce(to_regclass(table_name), table_oid)
 		left join pg_namespace n on n.oid = relnamespace where key_space = $1`
 
+	// Commands that only read may meet a schema that has no column "attached" yet.
 	registrationsSQL = `select table_name, format('%I.%I', nspname, relname), key_columns, table_oid::oid,
-		coalesce((select 'oncesink.' || relname from pg_class where oid = ledger), '')` + registeredSQL + ` and present.oid is not null order by table_name`
+		coalesce((select 'oncesink.' || relname from pg_class where oid = ledger), ''),
+		nullif(to_jsonb(ledger_tables) -> 'attached', 'null')` + registeredSQL + ` and present.oid is not null order by table_name`
 
 	spaceFingerprintSQL = `
 select concat('#', array(select concat(table_name, key_columns, table_oid::oid, present.oid, nspname, relname,
 	(select concat(oid, relpersistence, relfilenode) from pg_class where oid = ledger),
-	(select concat(count(*), ' ', count(indrelid), ' ', max(inhrelid)) from pg_inherits left join pg_index on indrelid = inhrelid
-		where inhparent = present.oid and present.relkind = 'r'),
+	` + attachmentsFingerprintSQL + `,
 	array(select xmin from pg_attribute where attrelid = present.oid and attnum > 0 order by attnum),
 	array(select xmin from pg_index where indrelid = present.oid order by indexrelid))` + registeredSQL + ` order by table_name))`
 )
@@ -189,6 +191,7 @@ func (s *keySpace) admit(ctx context.Context, tx pgx.Tx, r registration) error {
 	}
 	if h := s.holder(r.Table); h != nil {
 		h.filled = r.TableOID == h.OID && r.Ledger == s.ledger && slices.Equal(r.KeyColumns, h.paired)
+		h.registered = r.Attached
 	}
 	return nil
 }
@@ -217,7 +220,7 @@ func (s *keySpace) add(h holder) error {
 
 // ready reports whether the ledger has the keys of all its tables.
 func (s *keySpace) ready() bool {
-	return s.fingerprint != "" && !slices.ContainsFunc(s.holders, func(h holder) bool { return !h.filled })
+	return s.fingerprint != "" && !slices.ContainsFunc(s.holders, func(h holder) bool { return !h.complete() })
 }
 
 func (s *keySpace) lockName() string { return "oncesink key space " + s.name }

@@ -38,6 +38,9 @@ type Table struct {
 	watched     []uint32
 	fingerprint string
 
+	// ledgersOutdated is set once outdateIdleLedgers has run.
+	ledgersOutdated atomic.Bool
+
 	bets bets
 	// rejecting is set while Postgres keeps rejecting rows.
 	rejecting atomic.Bool

@@ -69,6 +69,9 @@ func (t *Table) Write(ctx context.Context, b *Batch, marks *Marks) (result Resul
 	if err := t.rememberKey(ctx); err != nil {
 		return Result{}, err
 	}
+	if err := t.outdateIdleLedgers(ctx); err != nil {
+		return Result{}, err
+	}
 	plainOrder := inKeyOrder
 	if t.needsRuns(b.Entries) {
 		plainOrder = inOffsetOrder

@@ -7,6 +7,9 @@ create table if not exists oncesink.table_keys (
     remembered_at timestamptz not null default now()
 );
 
+-- The partitions and children whose keys the ledger has been given.
+alter table oncesink.ledger_tables add column if not exists attached text[];
+
 -- Logical replication and other copies of rows leave sequences behind. The function
 -- runs as its owner, so that the role that stores dead letters needs no right to the sequence.
 create or replace function oncesink.catch_up_dead_letter_ids() returns trigger
