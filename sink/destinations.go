@@ -26,7 +26,8 @@ func checkOwnTablesLogged(ctx context.Context, tx pgx.Tx) error {
 }
 
 func unloggedError(table string) error {
-	return unsuitable("a crash would empty the unlogged table %[1]s and keep the rest of each batch; run: ALTER TABLE %[1]s SET LOGGED;", table)
+	return unsuitable("a crash would empty the unlogged table %[1]s and keep what was committed with it; "+
+		"run: ALTER TABLE %[1]s SET LOGGED;", table)
 }
 
 const useLedger = "where no unique index of this table sees them, so a key would be stored again and again; " +
@@ -48,7 +49,8 @@ with recursive line (relid, is_foreign, unlogged, ancestor) as (
 		and (is_foreign or unlogged
 			or $2::bool and (pg_stat_get_xact_tuples_inserted(relation) > 0 or not current_setting('track_counts')::bool))
 	union
-	select relid, is_foreign, unlogged, inhparent from line, lateral (select inhparent from pg_inherits where inhrelid = ancestor offset 0) as up)
+	select relid, is_foreign, unlogged, inhparent
+	from line, lateral (select inhparent from pg_inherits where inhrelid = ancestor offset 0) as up)
 select relid::regclass::text, is_foreign, unlogged from line where ancestor = $1::oid limit 1`
 
 // checkDestinations fails if the transaction put rows where they would not last, or not stay unique.

@@ -45,7 +45,8 @@ func TestARowThatATriggerDropsIsNeitherInsertedNorADuplicate(t *testing.T) {
 		table := f.table(route + withOutcomes)
 		f.wantFates(table, "dropped inserted duplicate dropped dropped inserted",
 			`{"id":"a","v":0}`, `{"id":"a","v":1}`, `{"id":"a","v":0}`, `{"id":"b","v":0}`, `{"id":"b","v":0}`, `{"id":"c","v":1}`)
-		f.wantFates(table, "duplicate dropped rejected inserted", `{"id":"a","v":0}`, `{"id":"b","v":0}`, `{"id":"b","v":-1}`, `{"id":"b","v":2}`)
+		f.wantFates(table, "duplicate dropped rejected inserted",
+			`{"id":"a","v":0}`, `{"id":"b","v":0}`, `{"id":"b","v":-1}`, `{"id":"b","v":2}`)
 		f.want("table t", "(a,1) (b,2) (c,1)")
 	}
 }
