@@ -80,14 +80,6 @@ func (f *field) child(name string, record int, siblings []decode.Value) *field {
 	return c
 }
 
-// named returns the field of exactly that name, or nil.
-func (f *field) named(name string) *field {
-	if i := slices.IndexFunc(f.fields, func(c *field) bool { return c.name == name }); i >= 0 {
-		return f.fields[i]
-	}
-	return nil
-}
-
 // alike returns the first field that has the name in any spelling, or nil.
 func (f *field) alike(name string) *field {
 	if alike := f.byFold[mapping.FoldName(name)]; len(alike) > 0 {
