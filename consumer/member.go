@@ -69,6 +69,7 @@ func (c *Consumer) runMember(ctx context.Context, g *goal) error {
 	m.running.Go(m.watchTopics)
 	m.running.Go(m.commitProgress)
 	m.running.Go(m.reportProgress)
+	m.running.Go(m.warnOfUnmatched)
 
 	if g != nil {
 		err = m.pursue(ctx, g)

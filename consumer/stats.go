@@ -171,9 +171,8 @@ func (c *Consumer) State() metrics.State {
 	return state
 }
 
-// reportProgress logs the rate, the totals and the lag at every interval, and the sources that never match.
+// reportProgress logs the rate, the totals and the lag at every interval.
 func (m *member) reportProgress() {
-	m.running.Go(m.warnOfUnmatched)
 	before, since := m.totals(), time.Now()
 	for m.cfg.Log.Interval > 0 && sleep(m.ctx, m.cfg.Log.Interval) {
 		var lag int64

@@ -116,10 +116,7 @@ func TestLossFailsVerifyUntilItIsAcknowledged(t *testing.T) {
 	env.Produce(repairRecords(3, 10)...)
 	removeRecords(t, env, 6)
 	env.Run("verify").WantStatus(1).WantStderr("removed offsets 3 to 5 before the group read them")
-	env.Run("run", "--until-caught-up")
-	env.Exec(`insert into oncesink.losses (consumer_group, table_name, topic, topic_id, kafka_partition, from_offset, to_offset, cause)
-		select consumer_group, table_name, topic, topic_id, 0, 3, 6, 'retention' from oncesink.checkpoints where topic = $1
-		on conflict do nothing`, env.Topic)
+	catchUp(env).WantStatus(1)
 	report := wantVerdict(t, env, "loss! removed")
 	if len(report.Losses) != 1 || report.Losses[0].From != 3 || report.Losses[0].To != 6 {
 		t.Errorf("losses: %+v", report.Losses)
