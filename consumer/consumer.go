@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -109,11 +108,7 @@ func (c *Consumer) loadTables(ctx context.Context) error {
 	}
 	var problems []error
 	for _, r := range c.routes {
-		table, err := r.reload(ctx)
-		if err == nil && len(table.Plan.Missing) > 0 {
-			err = &sink.UnsuitableError{Problem: fmt.Sprintf("table %s: it has no column %s, which the route's columns name",
-				table.Name, strings.Join(table.Plan.Missing, ", "))}
-		}
+		_, err := r.reload(ctx)
 		problems = append(problems, err)
 	}
 	return errors.Join(problems...)
@@ -141,7 +136,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 }
 
 func (c *Consumer) run(ctx context.Context, g *goal) error {
-	for _, step := range []func(context.Context) error{c.loadTables, c.db.Migrate, c.fillLedgers} {
+	for _, step := range []func(context.Context) error{c.loadTables, c.db.Migrate, c.prepareTables} {
 		if err := c.patiently(ctx, step); err != nil {
 			return err
 		}

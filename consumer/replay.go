@@ -99,7 +99,7 @@ func (c *Consumer) prepareWrites(ctx context.Context) error {
 	if err := c.patiently(ctx, c.db.Migrate); err != nil {
 		return err
 	}
-	return c.patiently(ctx, c.fillLedgers)
+	return c.patiently(ctx, c.prepareTables)
 }
 
 // replayID is the same for the same command, and differs for any other selection or columns to fill.

@@ -64,7 +64,7 @@ func (r *route) reload(ctx context.Context) (*sink.Table, error) {
 		if old.Same(table) {
 			return old.Table, nil
 		}
-		r.log.Info("the table changed", zap.String("table", table.Name), zap.Strings("configured_columns_gone", table.Plan.Missing))
+		r.log.Info("the table changed", zap.String("table", table.Name))
 	}
 	for _, sql := range table.MissingIndexes() {
 		r.log.Warn("no index finds the rows of duplicates, so each lookup reads the whole table", zap.String("fix", sql))
@@ -75,15 +75,18 @@ func (r *route) reload(ctx context.Context) (*sink.Table, error) {
 	return table, nil
 }
 
-// fillLedgers does the slow part of a ledger's first use before the member takes any partition.
-func (c *Consumer) fillLedgers(ctx context.Context) error {
+// prepareTables does what a table's first use takes, such as filling its ledger, before the member takes any partition.
+func (c *Consumer) prepareTables(ctx context.Context) error {
 	for _, r := range c.routes {
-		if table := r.table.Load(); table.NeedsFill() {
+		table, start := r.table.Load(), time.Now()
+		filling := table.NeedsFill()
+		if filling {
 			r.log.Info("filling the ledger from the table's rows", zap.String("table", table.Name))
-			start := time.Now()
-			if err := table.Prepare(ctx); err != nil {
-				return err
-			}
+		}
+		if err := table.Prepare(ctx); err != nil {
+			return err
+		}
+		if filling {
 			r.log.Info("the ledger is filled", zap.Duration("took", time.Since(start)))
 		}
 	}

@@ -104,7 +104,7 @@ func (s *routeStats) count(read int, c Counts) {
 }
 
 func (s *routeStats) committed(read, skipped int, result sink.Result) {
-	s.count(read, Counts{int64(result.Inserted), int64(result.Duplicates), int64(len(result.Rejected)), int64(skipped)})
+	s.count(read, Counts{int64(result.Inserted), int64(result.Duplicates), int64(len(result.Rejected)), int64(skipped + result.Dropped)})
 	kind := "plain"
 	if result.Fast {
 		kind = "fast"

@@ -82,6 +82,7 @@ func TestATableThatIsSwappedInIsHeldUntilItIsAdopted(t *testing.T) {
 	env.Exec("delete from t where id = 2; " + swapTable)
 	env.Produce(numberedRecords(4, 6)...)
 	member.WaitLog(holdingLine, "oncesink adopt --route t")
+	env.Run("check").WantStatus(1).WantStdout("oncesink adopt")
 	env.WantRows(idList, "0 1 3")
 
 	env.Run("adopt").WantStatus(0)

@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -92,7 +93,7 @@ func (c *checker) checkTable(ctx context.Context, on subject, route config.Route
 		on.ok("the role may read and fill the table")
 	}
 	table, err := c.db.LoadTable(ctx, route, planner)
-	if !on.passes(err) {
+	if !on.passes(err) || !on.passes(c.refuseReplaced(ctx, table)) {
 		return nil
 	}
 	var key []string
@@ -137,6 +138,14 @@ func (c *checker) checkSequences(ctx context.Context, on subject, table *sink.Ta
 		on.add(Failure, l.Fix, "the sequence %s is behind the column %s, so new rows would clash with stored ones; "+
 			"run this, or name the column under columns if every record fills it", l.Sequence, l.Column)
 	}
+}
+
+// refuseReplaced leaves a role that may not read the checkpoints to the finding about its grants.
+func (c *checker) refuseReplaced(ctx context.Context, table *sink.Table) error {
+	if replaced, ok := errors.AsType[*sink.UnsuitableError](c.db.RefuseReplaced(ctx, table)); ok {
+		return replaced
+	}
+	return nil
 }
 
 // checkDefaultKey warns of a time that may be in the unique index only because the table is partitioned by it.
