@@ -7,16 +7,16 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"oncesink/sink"
+	"oncesink/internal/position"
 )
 
 // batch is records of one topic, from one or more of its partitions.
 type batch struct {
-	stream  sink.Stream
+	stream  position.Stream
 	records []*kgo.Record
 	cursors []*cursor
 	// advances, and the timestamps of the records that they end at, run parallel to cursors.
-	advances []sink.Advance
+	advances []position.Advance
 	reached  []time.Time
 	// previous is the unfinished batch of the same partitions, if there was one.
 	previous *batch

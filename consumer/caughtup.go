@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
@@ -180,11 +181,11 @@ func (m *member) groupReached(ctx context.Context, log topicLog) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	positions := map[int32]sink.Position{}
+	positions := map[int32]position.Position{}
 	for id, r := range log.partitions {
 		c := commits[id]
 		positions[id] = c.Position
-		behind := func(table map[int32]sink.Checkpoint) bool {
+		behind := func(table map[int32]position.Checkpoint) bool {
 			return table[id].Origin.ID != c.origin.ID || table[id].Offset < r.end
 		}
 		if !c.ours || c.topicID != stream.TopicID || c.Offset < r.end || slices.ContainsFunc(stored.Tables, behind) {

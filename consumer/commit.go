@@ -16,7 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"oncesink/internal/kafka"
-	"oncesink/sink"
+	"oncesink/internal/position"
 )
 
 // commitEvery spaces commits. The checkpoint, not the commit, decides where reading resumes.
@@ -29,14 +29,14 @@ const metadataFormat = "oncesink/1 %x %s %d %d"
 
 // commit is a partition's committed offset in Kafka.
 type commit struct {
-	sink.Position
+	position.Position
 	// ours is set, with the origin and the topic's id, when oncesink made the commit.
 	ours    bool
-	origin  sink.Origin
+	origin  position.Origin
 	topicID [16]byte
 }
 
-func formatMetadata(topicID [16]byte, c sink.Checkpoint) string {
+func formatMetadata(topicID [16]byte, c position.Checkpoint) string {
 	return fmt.Sprintf(metadataFormat, topicID[:], c.Origin.ID, c.Origin.Offset, c.Offset)
 }
 
@@ -44,15 +44,15 @@ func formatMetadata(topicID [16]byte, c sink.Checkpoint) string {
 var originID = regexp.MustCompile(`^[0-9A-Za-z]{1,32}$`)
 
 // parseCommit takes a commit for ours only if we would have written exactly this metadata.
-func parseCommit(position sink.Position, metadata string) commit {
+func parseCommit(at position.Position, metadata string) commit {
 	var id []byte
-	var origin sink.Origin
+	var origin position.Origin
 	_, err := fmt.Sscanf(metadata, metadataFormat, &id, &origin.ID, &origin.Offset, new(int64))
 	if err != nil || len(id) != 16 || origin.Offset < 0 || !originID.MatchString(origin.ID) ||
-		metadata != formatMetadata([16]byte(id), sink.Checkpoint{Origin: origin, Position: position}) {
-		return commit{Position: position}
+		metadata != formatMetadata([16]byte(id), position.Checkpoint{Origin: origin, Position: at}) {
+		return commit{Position: at}
 	}
-	return commit{Position: position, ours: true, origin: origin, topicID: [16]byte(id)}
+	return commit{Position: at, ours: true, origin: origin, topicID: [16]byte(id)}
 }
 
 // readCommits returns the group's commits for a topic, by partition.
@@ -67,7 +67,7 @@ func readCommits(ctx context.Context, client *kgo.Client, group, topic string) (
 	for id, o := range fetched[topic] {
 		err = errors.Join(err, o.Err)
 		if o.At >= 0 {
-			commits[id] = parseCommit(sink.Position{Offset: o.At, Epoch: o.LeaderEpoch}, o.Metadata)
+			commits[id] = parseCommit(position.Position{Offset: o.At, Epoch: o.LeaderEpoch}, o.Metadata)
 		}
 	}
 	if err != nil {

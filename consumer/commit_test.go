@@ -4,17 +4,17 @@ import (
 	"strings"
 	"testing"
 
-	"oncesink/sink"
+	"oncesink/internal/position"
 )
 
 const sampleMetadata = "oncesink/1 01000000000000000000000000000000 A 20 50"
 
 func TestCommitMetadataTellsOursFromOthers(t *testing.T) {
-	position := sink.Position{Offset: 50, Epoch: 3}
-	if got := formatMetadata(thisTopic, sink.Checkpoint{Origin: originA, Position: position}); got != sampleMetadata {
+	at := position.Position{Offset: 50, Epoch: 3}
+	if got := formatMetadata(thisTopic, position.Checkpoint{Origin: originA, Position: at}); got != sampleMetadata {
 		t.Errorf("metadata is %q", got)
 	}
-	if got := parseCommit(position, sampleMetadata); got != ourCommit(originA, 50) {
+	if got := parseCommit(at, sampleMetadata); got != ourCommit(originA, 50) {
 		t.Errorf("parsed as %+v", got)
 	}
 	for _, metadata := range []string{
@@ -25,7 +25,7 @@ func TestCommitMetadataTellsOursFromOthers(t *testing.T) {
 		strings.Replace(sampleMetadata, " A", " A\x00", 1),
 		strings.Replace(sampleMetadata, " 01", " ", 1),
 	} {
-		if got := parseCommit(position, metadata); got != foreignCommit(50) {
+		if got := parseCommit(at, metadata); got != foreignCommit(50) {
 			t.Errorf("%q parsed as %+v", metadata, got)
 		}
 	}
@@ -35,18 +35,18 @@ func FuzzCommitMetadata(f *testing.F) {
 	f.Add(sampleMetadata, int64(50))
 	f.Add("oncesink/1 ff A 1 1", int64(1))
 	f.Fuzz(func(t *testing.T, metadata string, offset int64) {
-		position := sink.Position{Offset: offset}
-		c := parseCommit(position, metadata)
+		at := position.Position{Offset: offset}
+		c := parseCommit(at, metadata)
 		if !c.ours {
-			if c != (commit{Position: position}) {
+			if c != (commit{Position: at}) {
 				t.Fatalf("a commit that is not ours carries %+v", c)
 			}
 			return
 		}
-		if formatMetadata(c.topicID, sink.Checkpoint{Origin: c.origin, Position: position}) != metadata {
+		if formatMetadata(c.topicID, position.Checkpoint{Origin: c.origin, Position: at}) != metadata {
 			t.Fatalf("%q parsed as %+v", metadata, c)
 		}
-		if parseCommit(sink.Position{Offset: offset + 1}, metadata).ours {
+		if parseCommit(position.Position{Offset: offset + 1}, metadata).ours {
 			t.Fatalf("%q is ours at two offsets", metadata)
 		}
 	})

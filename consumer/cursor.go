@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"oncesink/sink"
+	"oncesink/internal/position"
 )
 
 // noEnd is the end of a cursor that follows its partition for good.
@@ -16,8 +16,8 @@ const noEnd = math.MaxInt64
 // stopped. Reading on takes a new cursor, so records fetched for an old
 // position can never be mistaken for those of the new one.
 type cursor struct {
-	stream sink.Stream
-	start  sink.Checkpoint
+	stream position.Stream
+	start  position.Checkpoint
 	// end is the offset at which the cursor has nothing more to read.
 	end int64
 	// notify is called, with the queue's lock held, when the cursor advances or stops.
@@ -30,7 +30,7 @@ type cursor struct {
 	waitingBytes int
 	waitingSince time.Time
 	// taken is the position after the last record that went into a batch.
-	taken sink.Position
+	taken position.Position
 	// last is the newest of the cursor's unfinished batches.
 	last *batch
 	// ended is set when no more records will come, and endedBy if an error is why.
@@ -41,7 +41,7 @@ type cursor struct {
 // cursorState is a cursor's progress at one moment.
 type cursorState struct {
 	// stored is the position that Postgres has committed.
-	stored sink.Position
+	stored position.Position
 	// unfinished counts batches, and unread is true while records wait for one.
 	unfinished int
 	unread     bool
@@ -56,14 +56,14 @@ type cursorState struct {
 
 func (s cursorState) idle() bool { return s.unfinished == 0 && !s.unread }
 
-func newCursor(stream sink.Stream, start sink.Checkpoint, end int64, notify func(stopped bool)) *cursor {
+func newCursor(stream position.Stream, start position.Checkpoint, end int64, notify func(stopped bool)) *cursor {
 	return &cursor{
 		stream: stream, start: start, end: end, notify: notify,
 		cursorState: cursorState{stored: start.Position}, taken: start.Position,
 	}
 }
 
-func (c *cursor) checkpointAt(position sink.Position) sink.Checkpoint {
+func (c *cursor) checkpointAt(position position.Position) position.Checkpoint {
 	checkpoint := c.start
 	checkpoint.Position = position
 	return checkpoint

@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"oncesink/config"
-	"oncesink/sink"
+	"oncesink/internal/position"
 	"oncesink/test/testservers"
 )
 
@@ -84,10 +84,10 @@ func (r *fetchRig) begin(values ...string) *kgo.Client {
 	return client
 }
 
-func (r *fetchRig) start(from sink.Position, end int64) *cursor {
+func (r *fetchRig) start(from position.Position, end int64) *cursor {
 	log, err := readLog(r.t.Context(), r.client(), rigTopic)
 	r.must(err)
-	c := newCursor(sink.Stream{Topic: rigTopic, BrokerID: log.id}, sink.Checkpoint{Position: from}, end, func(bool) {})
+	c := newCursor(position.Stream{Topic: rigTopic, BrokerID: log.id}, position.Checkpoint{Position: from}, end, func(bool) {})
 	r.fetcher.start(c)
 	return c
 }
@@ -110,7 +110,7 @@ func (r *fetchRig) drain(c *cursor) (values string, state cursorState) {
 
 func (r *fetchRig) wantRange(from, end int64, want string) {
 	r.t.Helper()
-	got, state := r.drain(r.start(sink.Position{Offset: from, Epoch: noEpoch}, end))
+	got, state := r.drain(r.start(position.At(from), end))
 	if got != want || state.stored.Offset != end || state.cause != nil {
 		r.t.Errorf("offsets %d to %d gave %q and %+v, want %q", from, end, got, state, want)
 	}
@@ -137,7 +137,7 @@ func TestARangeEndsAtItsEndWhateverLiesBelowIt(t *testing.T) {
 func TestAnEmptyAnswerIsNotTakenForAGap(t *testing.T) {
 	r := newFetchRig(t)
 	r.produce(r.producer, "a")
-	c := r.start(sink.Position{Epoch: noEpoch}, 1)
+	c := r.start(position.Position{Epoch: position.NoEpoch}, 1)
 	r.drain(c)
 	r.cluster.Fake.ControlKey(int16(kmsg.Fetch), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		r.cluster.Fake.KeepControl()
@@ -159,7 +159,7 @@ func TestAPositionOutsideTheLogIsAnErrorAndNotAReset(t *testing.T) {
 	r.produce(r.producer, "a", "b", "c")
 	r.must(r.cluster.Fake.DeleteRecords(rigTopic, 0, 2))
 	for _, offset := range []int64{1, 4} {
-		got, state := r.drain(r.start(sink.Position{Offset: offset, Epoch: noEpoch}, noEnd))
+		got, state := r.drain(r.start(position.At(offset), noEnd))
 		if got != "" || !errors.Is(state.cause, kerr.OffsetOutOfRange) {
 			t.Errorf("offset %d gave %q and %v", offset, got, state.cause)
 		}
@@ -171,7 +171,7 @@ func TestAPositionsEpochFindsWhereTheLogDiverged(t *testing.T) {
 	r.produce(r.producer, "a", "b")
 	r.must(r.cluster.Fake.MoveTopicPartition(rigTopic, 0, 0))
 	r.produce(r.producer, "c", "d", "e")
-	_, state := r.drain(r.start(sink.Position{Offset: 4, Epoch: 0}, noEnd))
+	_, state := r.drain(r.start(position.Position{Offset: 4, Epoch: 0}, noEnd))
 	if loss, ok := errors.AsType[*kgo.ErrDataLoss](state.cause); !ok || loss.ResetTo != 2 {
 		t.Errorf("stopped by %v", state.cause)
 	}
@@ -181,7 +181,7 @@ func TestANewCursorGetsNothingThatWasFetchedForTheOldOne(t *testing.T) {
 	r := newFetchRig(t)
 	r.produce(r.producer, "a", "b", "c")
 	for range 5 {
-		r.queue.stop(r.start(sink.Position{Offset: 2, Epoch: noEpoch}, noEnd), nil)
+		r.queue.stop(r.start(position.At(2), noEnd), nil)
 		r.wantRange(0, 3, "abc")
 	}
 }
@@ -189,7 +189,7 @@ func TestANewCursorGetsNothingThatWasFetchedForTheOldOne(t *testing.T) {
 func TestATopicThatIsCreatedAgainStopsItsCursorsAndCanBeRead(t *testing.T) {
 	r := newFetchRig(t)
 	polled := r.cluster.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Observe: true})
-	c := r.start(sink.Position{Epoch: noEpoch}, noEnd)
+	c := r.start(position.Position{Epoch: position.NoEpoch}, noEnd)
 	r.must(polled.Wait(t.Context(), 1))
 	r.must(r.cluster.Fake.DeleteTopic(rigTopic))
 	r.createTopic()
@@ -204,7 +204,7 @@ func TestAnOversizedBatchStopsEveryCursorThatMeetsIt(t *testing.T) {
 	r := newFetchRig(t)
 	r.produce(r.client(kgo.ProducerBatchCompression(kgo.GzipCompression())), strings.Repeat("x", 1<<17))
 	for range 2 { // the client itself reports it once, and then keeps silent
-		_, state := r.drain(r.start(sink.Position{Epoch: noEpoch}, noEnd))
+		_, state := r.drain(r.start(position.Position{Epoch: position.NoEpoch}, noEnd))
 		if _, ok := errors.AsType[*kgo.ErrDecompressTooLarge](state.cause); !ok {
 			t.Errorf("stopped by %v", state.cause)
 		}
@@ -226,8 +226,8 @@ func TestNoPartitionsBacklogKeepsTheOthersOutOfTheQueue(t *testing.T) {
 	r.must(err)
 	var cursors []*cursor
 	for p := range int32(partitions) {
-		start := sink.Checkpoint{Partition: p, Position: sink.Position{Epoch: noEpoch}}
-		cursors = append(cursors, newCursor(sink.Stream{Topic: topic, BrokerID: log.id}, start, noEnd, func(bool) {}))
+		start := position.Checkpoint{Partition: p, Position: position.Position{Epoch: position.NoEpoch}}
+		cursors = append(cursors, newCursor(position.Stream{Topic: topic, BrokerID: log.id}, start, noEnd, func(bool) {}))
 	}
 	r.fetcher.start(cursors...)
 	for _, c := range cursors {

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"oncesink/internal/position"
+
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
@@ -32,7 +34,7 @@ const (
 // filler stands for a gap that ends at end. As a control record, it only moves the position.
 func filler(end int64, timestamp time.Time) *kgo.Record {
 	return &kgo.Record{
-		Offset: end - 1, LeaderEpoch: noEpoch, Timestamp: timestamp,
+		Offset: end - 1, LeaderEpoch: position.NoEpoch, Timestamp: timestamp,
 		Attrs: kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Control: true}),
 	}
 }

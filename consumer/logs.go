@@ -14,7 +14,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/kafka"
-	"oncesink/sink"
+	"oncesink/internal/position"
 )
 
 // topicLog is what the brokers say about a topic.
@@ -141,13 +141,13 @@ func (l topicLog) startOffsets(ctx context.Context, client *kgo.Client, start co
 
 // truncations returns, for each position that the log does not bear out, the
 // offset from which the log may hold other records than were read.
-func (l topicLog) truncations(ctx context.Context, client *kgo.Client, positions map[int32]sink.Position) (map[int32]int64, error) {
+func (l topicLog) truncations(ctx context.Context, client *kgo.Client, positions map[int32]position.Position) (map[int32]int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
 	defer cancel()
 	var asked kadm.OffsetForLeaderEpochRequest
-	for id, position := range positions {
-		if position.Epoch != noEpoch {
-			asked.Add(l.name, id, position.Epoch)
+	for id, at := range positions {
+		if at.Epoch != position.NoEpoch {
+			asked.Add(l.name, id, at.Epoch)
 		}
 	}
 	var epochs kadm.OffsetsForLeaderEpochs
@@ -159,18 +159,18 @@ func (l topicLog) truncations(ctx context.Context, client *kgo.Client, positions
 	fresh := sync.OnceValues(func() (topicLog, error) { return readLog(ctx, client, l.name) })
 
 	truncated := map[int32]int64{}
-	for id, position := range positions {
+	for id, at := range positions {
 		if epoch, ok := epochs[l.name][id]; ok && epoch.Err == nil && epoch.EndOffset >= 0 {
-			if epoch.EndOffset < position.Offset {
+			if epoch.EndOffset < at.Offset {
 				truncated[id] = epoch.EndOffset
 			}
-		} else if position.Offset > l.partitions[id].highWatermark {
+		} else if at.Offset > l.partitions[id].highWatermark {
 			now, err := fresh()
 			if err != nil {
 				return nil, err
 			}
 			// With no epoch to say where the log diverged, any record may be new.
-			if r, ok := now.partitions[id]; ok && position.Offset > r.highWatermark {
+			if r, ok := now.partitions[id]; ok && at.Offset > r.highWatermark {
 				truncated[id] = r.start
 			}
 		}
@@ -179,14 +179,14 @@ func (l topicLog) truncations(ctx context.Context, client *kgo.Client, positions
 }
 
 // stream returns the live group's reading of a topic.
-func (c *Consumer) stream(ctx context.Context, log topicLog) (sink.Stream, error) {
+func (c *Consumer) stream(ctx context.Context, log topicLog) (position.Stream, error) {
 	stream, err := c.db.Stream(ctx, c.cfg.Kafka.Group, log.name, log.id)
 	return stream, blame(Postgres, err)
 }
 
 // recreated reports whether two ids that the brokers gave for a name are those of two topics.
 func recreated(before, now [16]byte) bool {
-	return before != now && before != sink.NoTopicID && now != sink.NoTopicID
+	return before != now && before != position.NoTopicID && now != position.NoTopicID
 }
 
 func (c *Consumer) hasPatterns() bool {

@@ -14,6 +14,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/kafka"
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
@@ -196,7 +197,7 @@ func (m *member) watchTopics() {
 // sawTopic subscribes again to a topic whose id has changed. Until then the client
 // keeps the old one's partitions, and may be assigned none of the new.
 func (m *member) sawTopic(name string, id [16]byte) {
-	if id == sink.NoTopicID {
+	if id == position.NoTopicID {
 		return
 	}
 	if before, known := m.topicIDs.Swap(name, id); known && before != id {

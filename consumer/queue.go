@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"oncesink/config"
-	"oncesink/sink"
+	"oncesink/internal/position"
 )
 
 // queueBytes bounds the records that are fetched and in no batch yet.
@@ -243,9 +243,9 @@ func (q *queue) cut(cursors []*cursor) *batch {
 		}
 		records, bytes = records-n, bytes-size
 		final := c.waiting[n-1]
-		to := sink.Position{Offset: final.Offset + 1, Epoch: final.LeaderEpoch}
+		to := position.Position{Offset: final.Offset + 1, Epoch: final.LeaderEpoch}
 		b.cursors = append(b.cursors, c)
-		b.advances = append(b.advances, sink.Advance{From: c.checkpointAt(c.taken), To: to})
+		b.advances = append(b.advances, position.Advance{From: c.checkpointAt(c.taken), To: to})
 		b.reached = append(b.reached, final.Timestamp)
 		c.taken, c.last = to, b
 		c.unfinished++

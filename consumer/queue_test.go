@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"oncesink/config"
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
@@ -120,9 +121,9 @@ func TestQueueStoresEachPartitionInOrderAndWithinBounds(t *testing.T) {
 		m := &queueModel{queue: newQueue(limits, noColumns), next: make([]int64, n), fetched: make([][]int64, n), stored: make([][]int64, n)}
 		defer m.queue.close()
 		for p := range n {
-			stream := sink.Stream{Topic: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "topic")}
+			stream := position.Stream{Topic: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "topic")}
 			end := rapid.SampledFrom([]int64{noEnd, noEnd, 7, 40}).Draw(t, "end")
-			m.cursors = append(m.cursors, newCursor(stream, sink.Checkpoint{Partition: int32(p)}, end, func(bool) {}))
+			m.cursors = append(m.cursors, newCursor(stream, position.Checkpoint{Partition: int32(p)}, end, func(bool) {}))
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"":      m.check,
@@ -148,7 +149,7 @@ func TestQueueStoresEachPartitionInOrderAndWithinBounds(t *testing.T) {
 func TestFullQueueHasRoomAgainWhenItsCursorStops(t *testing.T) {
 	q := newQueue(config.Batch{MaxRecords: 1, MaxBytes: 1}, noColumns)
 	defer q.close()
-	c := newCursor(sink.Stream{}, sink.Checkpoint{}, noEnd, func(bool) {})
+	c := newCursor(position.Stream{}, position.Checkpoint{}, noEnd, func(bool) {})
 	q.put(c, []*kgo.Record{{Value: make([]byte, queueBytes)}}, 1, nil)
 	stoppedFirst := make(chan bool)
 	go func() { stoppedFirst <- q.awaitRoom() && q.state(c).stopped }()

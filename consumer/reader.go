@@ -13,7 +13,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/kafka"
-	"oncesink/sink"
+	"oncesink/internal/position"
 )
 
 // outagePatience is how long work with an end waits for a server before it gives up.
@@ -92,8 +92,8 @@ func (r *Reader) Ranges(ctx context.Context, topic string) ([]Range, error) {
 func (r *Reader) Read(ctx context.Context, ranges []Range, visit func([]*kgo.Record) error) error {
 	cursors := make([]*cursor, len(ranges))
 	for i, rg := range ranges {
-		start := sink.Checkpoint{Partition: rg.Partition, Position: sink.Position{Offset: rg.From, Epoch: noEpoch}}
-		cursors[i] = newCursor(sink.Stream{Topic: rg.Topic, BrokerID: rg.TopicID}, start, rg.To, nil)
+		start := position.Checkpoint{Partition: rg.Partition, Position: position.At(rg.From)}
+		cursors[i] = newCursor(position.Stream{Topic: rg.Topic, BrokerID: rg.TopicID}, start, rg.To, nil)
 	}
 	var turn sync.Mutex
 	var failure error

@@ -11,6 +11,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/kafka"
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
@@ -97,7 +98,7 @@ func (r *Reset) addTopic(ctx context.Context, reader *Reader, log topicLog, sel 
 		now := f.resolve(id, notTruncated)
 		r.Moves = append(r.Moves, Move{Topic: log.name, Partition: id, From: now.Offset, To: to})
 		if f.newGroup() {
-			claim.Checkpoints = append(claim.Checkpoints, newOrigin(id, to))
+			claim.Checkpoints = append(claim.Checkpoints, position.Begin(id, to))
 			continue
 		}
 		claim.Checkpoints = append(claim.Checkpoints, now.ResetTo(to))

@@ -4,16 +4,14 @@ import (
 	"math"
 	"slices"
 
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
-
-// noEpoch goes with a position that no record's epoch vouches for.
-const noEpoch = -1
 
 // facts is everything that decides where a topic's partitions resume.
 type facts struct {
 	log     topicLog
-	stream  sink.Stream
+	stream  position.Stream
 	commits map[int32]commit
 	stored  sink.Checkpoints
 	// start is where a new group begins in each partition.
@@ -38,7 +36,7 @@ const (
 
 // resolution is where a partition resumes, and what was found on the way.
 type resolution struct {
-	sink.Checkpoint
+	position.Checkpoint
 	basis basis
 	// lostByPostgres is the committed offset, when the checkpoint is behind it.
 	lostByPostgres int64
@@ -52,40 +50,40 @@ type resolution struct {
 const notTruncated = math.MaxInt64
 
 // origin returns the origin that a partition is in. It follows the table in docs/checkpoints.md.
-func (f facts) origin(partition int32) (sink.Origin, basis) {
+func (f facts) origin(partition int32) (position.Origin, basis) {
 	c, committed := f.commit(partition)
 	latest, placed := f.stored.Latest[partition]
 	switch {
 	case committed && c.ours && placed:
-		return sink.Origin{ID: c.origin.ID, Offset: min(c.origin.Offset, latest.Origin.Offset)}, byCheckpoint
+		return position.Origin{ID: c.origin.ID, Offset: min(c.origin.Offset, latest.Origin.Offset)}, byCheckpoint
 	case committed && c.ours:
 		return c.origin, byCheckpoint
 	case placed:
 		return latest.Origin, byCheckpointAlone
 	case !f.newGroup():
-		return newOrigin(partition, 0).Origin, byLogStart
+		return position.Begin(partition, 0).Origin, byLogStart
 	case committed:
-		return newOrigin(partition, c.Offset).Origin, byOthersCommit
+		return position.Begin(partition, c.Offset).Origin, byOthersCommit
 	default:
-		return newOrigin(partition, f.start[partition]).Origin, byStartSetting
+		return position.Begin(partition, f.start[partition]).Origin, byStartSetting
 	}
 }
 
 // needs returns the position from which a table misses no record.
-func (f facts) needs(table int, partition int32, origin sink.Origin) sink.Position {
+func (f facts) needs(table int, partition int32, origin position.Origin) position.Position {
 	if checkpoint, ok := f.stored.Tables[table][partition]; ok && (checkpoint.Origin.ID == origin.ID || checkpoint.Offset < origin.Offset) {
 		return checkpoint.Position
 	}
-	return sink.Position{Offset: origin.Offset, Epoch: noEpoch}
+	return position.At(origin.Offset)
 }
 
 // choose returns the position from which none of the topic's tables misses a record.
-func (f facts) choose(partition int32) (sink.Checkpoint, basis) {
+func (f facts) choose(partition int32) (position.Checkpoint, basis) {
 	origin, basis := f.origin(partition)
-	lowest := sink.Checkpoint{Partition: partition, Origin: origin, Position: sink.Position{Offset: math.MaxInt64}}
+	lowest := position.Checkpoint{Partition: partition, Origin: origin, Position: position.Position{Offset: math.MaxInt64}}
 	for table := range f.stored.Tables {
-		if position := f.needs(table, partition, origin); position.Offset < lowest.Offset {
-			lowest.Position = position
+		if at := f.needs(table, partition, origin); at.Offset < lowest.Offset {
+			lowest.Position = at
 		}
 	}
 	lowest.Origin.Offset = min(origin.Offset, lowest.Offset)
@@ -108,11 +106,11 @@ func (f facts) resolve(partition int32, truncatedAt int64) (r resolution) {
 		}
 	}
 	if truncatedAt < r.Offset {
-		r.lostByKafka, r.Position = r.Offset, sink.Position{Offset: truncatedAt, Epoch: noEpoch}
+		r.lostByKafka, r.Position = r.Offset, position.At(truncatedAt)
 		r.Origin.Offset = min(r.Origin.Offset, truncatedAt)
 	}
 	if start := f.log.partitions[partition].start; r.Offset < start {
-		r.Position = sink.Position{Offset: start, Epoch: noEpoch}
+		r.Position = position.At(start)
 	}
 	return r
 }
@@ -175,11 +173,11 @@ func (f facts) committedBefore() bool {
 
 // othersOrigins returns, for a new group, the checkpoints of the partitions that
 // other members own. Saved at once, they tell those from partitions added later.
-func (f facts) othersOrigins(owned func(int32) bool) []sink.Checkpoint {
+func (f facts) othersOrigins(owned func(int32) bool) []position.Checkpoint {
 	if !f.newGroup() {
 		return nil
 	}
-	var checkpoints []sink.Checkpoint
+	var checkpoints []position.Checkpoint
 	for partition := range f.log.partitions {
 		if !owned(partition) {
 			checkpoint, _ := f.choose(partition)
@@ -187,9 +185,4 @@ func (f facts) othersOrigins(owned func(int32) bool) []sink.Checkpoint {
 		}
 	}
 	return checkpoints
-}
-
-// newOrigin is the checkpoint of a partition that has had none.
-func newOrigin(partition int32, offset int64) sink.Checkpoint {
-	return sink.Checkpoint{Partition: partition, Origin: sink.Origin{Offset: offset}}.ResetTo(offset)
 }

@@ -7,31 +7,32 @@ import (
 
 	"pgregory.net/rapid"
 
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
 var (
 	thisTopic, earlierTopic = [16]byte{1}, [16]byte{2}
-	originA                 = sink.Origin{ID: "A", Offset: 20}
-	originB                 = sink.Origin{ID: "B", Offset: 40}
+	originA                 = position.Origin{ID: "A", Offset: 20}
+	originB                 = position.Origin{ID: "B", Offset: 40}
 )
 
-func ourCommit(origin sink.Origin, offset int64) commit {
-	return commit{Position: sink.Position{Offset: offset, Epoch: 3}, ours: true, origin: origin, topicID: thisTopic}
+func ourCommit(origin position.Origin, offset int64) commit {
+	return commit{Position: position.Position{Offset: offset, Epoch: 3}, ours: true, origin: origin, topicID: thisTopic}
 }
 
 func foreignCommit(offset int64) commit {
-	return commit{Position: sink.Position{Offset: offset, Epoch: 3}}
+	return commit{Position: position.Position{Offset: offset, Epoch: 3}}
 }
 
 // tableAt is a table whose partition 0 has a checkpoint.
-func tableAt(origin sink.Origin, offset int64) map[int32]sink.Checkpoint {
-	return map[int32]sink.Checkpoint{0: {Origin: origin, Position: sink.Position{Offset: offset, Epoch: 3}}}
+func tableAt(origin position.Origin, offset int64) map[int32]position.Checkpoint {
+	return map[int32]position.Checkpoint{0: {Origin: origin, Position: position.Position{Offset: offset, Epoch: 3}}}
 }
 
 // knownTables has the tables' checkpoints written in the order given.
-func knownTables(tables ...map[int32]sink.Checkpoint) sink.Checkpoints {
-	stored := sink.Checkpoints{Tables: tables, Dropped: make([]bool, len(tables)), Latest: map[int32]sink.Checkpoint{}, Known: true}
+func knownTables(tables ...map[int32]position.Checkpoint) sink.Checkpoints {
+	stored := sink.Checkpoints{Tables: tables, Dropped: make([]bool, len(tables)), Latest: map[int32]position.Checkpoint{}, Known: true}
 	for _, table := range tables {
 		maps.Copy(stored.Latest, table)
 	}
@@ -39,7 +40,7 @@ func knownTables(tables ...map[int32]sink.Checkpoint) sink.Checkpoints {
 }
 
 var (
-	unknown = sink.Checkpoints{Tables: []map[int32]sink.Checkpoint{nil}, Dropped: []bool{false}}
+	unknown = sink.Checkpoints{Tables: []map[int32]position.Checkpoint{nil}, Dropped: []bool{false}}
 	at50    = knownTables(tableAt(originA, 50))
 )
 
@@ -50,18 +51,18 @@ func newFacts(start int64, commits map[int32]commit, stored sink.Checkpoints) fa
 	r := logRange{start: start, end: 100, highWatermark: 100}
 	return facts{
 		log:     topicLog{id: thisTopic, partitions: map[int32]logRange{0: r, 1: r}, count: 2},
-		stream:  sink.Stream{TopicID: thisTopic},
+		stream:  position.Stream{TopicID: thisTopic},
 		commits: commits, stored: stored, start: map[int32]int64{0: 90, 1: 90},
 	}
 }
 
 func TestResolveFollowsTheDecisionTable(t *testing.T) {
-	resumes := func(b basis, origin sink.Origin, offset int64, epoch int32) resolution {
-		return resolution{basis: b, Checkpoint: sink.Checkpoint{Origin: origin, Position: sink.Position{Offset: offset, Epoch: epoch}}}
+	resumes := func(b basis, origin position.Origin, offset int64, epoch int32) resolution {
+		return resolution{basis: b, Checkpoint: position.Checkpoint{Origin: origin, Position: position.Position{Offset: offset, Epoch: epoch}}}
 	}
 	// An origin with no id stands for a new one.
 	begins := func(b basis, offset int64) resolution {
-		return resumes(b, sink.Origin{Offset: offset}, offset, noEpoch)
+		return resumes(b, position.Origin{Offset: offset}, offset, position.NoEpoch)
 	}
 	lost := func(r resolution, byPostgres, byKafka, ignored int64) resolution {
 		r.lostByPostgres, r.lostByKafka, r.ignored = byPostgres, byKafka, ignored
@@ -79,14 +80,14 @@ func TestResolveFollowsTheDecisionTable(t *testing.T) {
 		"an earlier consumer's commit":      {commits: commits{0: foreignCommit(30)}, stored: unknown, want: begins(byOthersCommit, 30)},
 		"another's commit below the origin": {commits: commits{0: foreignCommit(5)}, stored: at50, want: begins(byOthersCommit, 5)},
 		"another's commit below the checkpoint": {commits: commits{0: foreignCommit(30)}, stored: at50,
-			want: resumes(byOthersCommit, sink.Origin{Offset: 20}, 30, noEpoch)},
+			want: resumes(byOthersCommit, position.Origin{Offset: 20}, 30, position.NoEpoch)},
 		"another's commit at the checkpoint": {commits: commits{0: foreignCommit(50)}, stored: at50, want: resumes(byCheckpointAlone, originA, 50, 3)},
 		"another's commit past the checkpoint": {commits: commits{0: foreignCommit(80)}, stored: at50,
 			want: lost(resumes(byCheckpointAlone, originA, 50, 3), 0, 0, 80)},
 		"another's commit on an added partition": {commits: commits{0: foreignCommit(80)}, stored: knownTables(nil),
 			want: lost(begins(byLogStart, 0), 0, 0, 80)},
 		"another's commit, and a new table": {commits: commits{0: foreignCommit(50)}, stored: knownTables(tableAt(originA, 50), nil),
-			want: lost(resumes(byCheckpointAlone, originA, 20, noEpoch), 0, 0, 50)},
+			want: lost(resumes(byCheckpointAlone, originA, 20, position.NoEpoch), 0, 0, 50)},
 
 		"checkpoint at the commit":       {commits: commits{0: ourCommit(originA, 50)}, stored: at50, want: resumes(byCheckpoint, originA, 50, 3)},
 		"checkpoint ahead of the commit": {commits: commits{0: ourCommit(originA, 30)}, stored: at50, want: resumes(byCheckpoint, originA, 50, 3)},
@@ -94,43 +95,43 @@ func TestResolveFollowsTheDecisionTable(t *testing.T) {
 			want: lost(resumes(byCheckpoint, originA, 50, 3), 70, 0, 0)},
 
 		"no checkpoint": {commits: commits{0: ourCommit(originA, 70)}, stored: unknown,
-			want: lost(resumes(byCheckpoint, originA, 20, noEpoch), 70, 0, 0)},
-		"restored to before a reset below the origin": {commits: commits{0: ourCommit(sink.Origin{ID: "B", Offset: 5}, 70)}, stored: at50,
-			want: lost(resumes(byCheckpoint, sink.Origin{ID: "B", Offset: 5}, 5, noEpoch), 70, 0, 0)},
+			want: lost(resumes(byCheckpoint, originA, 20, position.NoEpoch), 70, 0, 0)},
+		"restored to before a reset below the origin": {commits: commits{0: ourCommit(position.Origin{ID: "B", Offset: 5}, 70)}, stored: at50,
+			want: lost(resumes(byCheckpoint, position.Origin{ID: "B", Offset: 5}, 5, position.NoEpoch), 70, 0, 0)},
 		"restored to before a reset whose commit has only its own offset": {commits: commits{0: ourCommit(originB, 70)}, stored: at50,
-			want: lost(resumes(byCheckpoint, sink.Origin{ID: "B", Offset: 20}, 20, noEpoch), 70, 0, 0)},
+			want: lost(resumes(byCheckpoint, position.Origin{ID: "B", Offset: 20}, 20, position.NoEpoch), 70, 0, 0)},
 
 		"expired offsets":                 {stored: at50, want: resumes(byCheckpointAlone, originA, 50, 3)},
 		"a new group":                     {stored: unknown, want: begins(byStartSetting, 90)},
 		"a new group beside a reset":      {commits: commits{1: foreignCommit(5)}, stored: unknown, want: begins(byStartSetting, 90)},
-		"an added partition":              {stored: knownTables(nil), logStart: 4, want: resumes(byLogStart, sink.Origin{}, 4, noEpoch)},
+		"an added partition":              {stored: knownTables(nil), logStart: 4, want: resumes(byLogStart, position.Origin{}, 4, position.NoEpoch)},
 		"an added partition, and restore": {commits: commits{1: ourCommit(originA, 50)}, stored: unknown, want: begins(byLogStart, 0)},
 		"a topic that was created again":  {commits: commits{0: onEarlierTopic}, stored: unknown, want: begins(byLogStart, 0)},
 
 		"two tables, one ahead": {commits: commits{0: ourCommit(originA, 50)}, stored: knownTables(tableAt(originA, 60), tableAt(originA, 50)),
 			want: resumes(byCheckpoint, originA, 50, 3)},
 		"two tables, one new": {commits: commits{0: ourCommit(originA, 50)}, stored: knownTables(tableAt(originA, 50), nil),
-			want: lost(resumes(byCheckpoint, originA, 20, noEpoch), 50, 0, 0)},
+			want: lost(resumes(byCheckpoint, originA, 20, position.NoEpoch), 50, 0, 0)},
 		"two tables, one new, and expired offsets": {stored: knownTables(nil, tableAt(originA, 50)),
-			want: resumes(byCheckpointAlone, originA, 20, noEpoch)},
+			want: resumes(byCheckpointAlone, originA, 20, position.NoEpoch)},
 
 		"truncated below the checkpoint": {commits: commits{0: ourCommit(originA, 50)}, stored: at50, truncatedAt: 45,
-			want: lost(resumes(byCheckpoint, originA, 45, noEpoch), 0, 50, 0)},
+			want: lost(resumes(byCheckpoint, originA, 45, position.NoEpoch), 0, 50, 0)},
 		"truncated below the origin": {commits: commits{0: ourCommit(originA, 50)}, stored: at50, truncatedAt: 10,
-			want: lost(resumes(byCheckpoint, sink.Origin{ID: "A", Offset: 10}, 10, noEpoch), 0, 50, 0)},
+			want: lost(resumes(byCheckpoint, position.Origin{ID: "A", Offset: 10}, 10, position.NoEpoch), 0, 50, 0)},
 		"truncated above the checkpoint": {commits: commits{0: ourCommit(originA, 50)}, stored: at50, truncatedAt: 50,
 			want: resumes(byCheckpoint, originA, 50, 3)},
-		"another member's origin, past an end that was read earlier": {stored: knownTables(tableAt(sink.Origin{ID: "A", Offset: 120}, 120)),
-			want: resumes(byCheckpointAlone, sink.Origin{ID: "A", Offset: 120}, 120, 3)},
+		"another member's origin, past an end that was read earlier": {stored: knownTables(tableAt(position.Origin{ID: "A", Offset: 120}, 120)),
+			want: resumes(byCheckpointAlone, position.Origin{ID: "A", Offset: 120}, 120, 3)},
 
 		"retention up to the checkpoint": {commits: commits{0: ourCommit(originA, 50)}, stored: at50, logStart: 50,
 			want: resumes(byCheckpoint, originA, 50, 3)},
 		"retention past the checkpoint": {commits: commits{0: ourCommit(originA, 50)}, stored: at50, logStart: 60,
-			want: resumes(byCheckpoint, originA, 60, noEpoch)},
+			want: resumes(byCheckpoint, originA, 60, position.NoEpoch)},
 		"retention past a reset to zero": {commits: commits{0: foreignCommit(0)}, stored: at50, logStart: 60,
-			want: resumes(byOthersCommit, sink.Origin{Offset: 20}, 60, noEpoch)},
+			want: resumes(byOthersCommit, position.Origin{Offset: 20}, 60, position.NoEpoch)},
 		"retention past a restored checkpoint": {commits: commits{0: ourCommit(originA, 70)}, stored: at50, logStart: 60,
-			want: lost(resumes(byCheckpoint, originA, 60, noEpoch), 70, 0, 0)},
+			want: lost(resumes(byCheckpoint, originA, 60, position.NoEpoch), 70, 0, 0)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if c.truncatedAt == 0 {
@@ -165,7 +166,7 @@ func TestOnlyWhatATableNeededIsLostToRetention(t *testing.T) {
 		"a table that was dropped":      {commits{0: ourCommit(originA, 70)}, dropped, []span{{20, 60}}},
 		"restored to before the route":  {commits{0: ourCommit(originA, 80)}, knownTables(nil, tableAt(originA, 70)), []span{{20, 60}}},
 		"restored to before the schema": {commits{0: ourCommit(originA, 80)}, unknown, []span{{20, 60}}},
-		"restored to before a reset":    {commits{0: ourCommit(sink.Origin{ID: "B", Offset: 5}, 80)}, at50, []span{{5, 20}, {50, 60}}},
+		"restored to before a reset":    {commits{0: ourCommit(position.Origin{ID: "B", Offset: 5}, 80)}, at50, []span{{5, 20}, {50, 60}}},
 	} {
 		if got := newFacts(60, c.commits, c.stored).removed(0, 0); !slices.Equal(got, c.want) {
 			t.Errorf("%s: lost %v, want %v", name, got, c.want)
@@ -188,11 +189,11 @@ func TestNewGroupSavesOriginsForOtherMembers(t *testing.T) {
 // A crash may come after the claim and before the commit, or after both.
 func TestResolvingAgainKeepsThePosition(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		offset, origin := rapid.Int64Range(0, 100), rapid.SampledFrom([]sink.Origin{originA, originB})
+		offset, origin := rapid.Int64Range(0, 100), rapid.SampledFrom([]position.Origin{originA, originB})
 		commits := rapid.SampledFrom([]map[int32]commit{
 			nil, {0: foreignCommit(offset.Draw(t, "reset"))}, {0: ourCommit(origin.Draw(t, "origin"), offset.Draw(t, "commit"))},
 		}).Draw(t, "commits")
-		tables := make([]map[int32]sink.Checkpoint, rapid.IntRange(1, 3).Draw(t, "tables"))
+		tables := make([]map[int32]position.Checkpoint, rapid.IntRange(1, 3).Draw(t, "tables"))
 		for i := range tables {
 			if rapid.Bool().Draw(t, "has a checkpoint") {
 				tables[i] = tableAt(origin.Draw(t, "origin"), offset.Draw(t, "checkpoint"))
@@ -204,7 +205,7 @@ func TestResolvingAgainKeepsThePosition(t *testing.T) {
 		first := f.resolve(0, notTruncated)
 
 		f.start = map[int32]int64{0: 100}
-		f.stored = knownTables(slices.Repeat([]map[int32]sink.Checkpoint{{0: first.Checkpoint}}, len(tables))...)
+		f.stored = knownTables(slices.Repeat([]map[int32]position.Checkpoint{{0: first.Checkpoint}}, len(tables))...)
 		if again := f.resolve(0, notTruncated); again.Offset != first.Offset {
 			t.Fatalf("after the claim: %+v, then %+v", first, again)
 		}

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"oncesink/config"
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
@@ -64,7 +65,7 @@ func (t *topic) claim(ctx context.Context, tables []*sink.Table, due []*partitio
 	if c.facts, err = m.readFacts(ctx, m.client, log, tables, t.start()); err != nil {
 		return c, err
 	}
-	positions := map[int32]sink.Position{}
+	positions := map[int32]position.Position{}
 	for _, p := range due {
 		if _, led := log.partitions[p.id]; !led {
 			c.leaderless = append(c.leaderless, p)
@@ -189,9 +190,9 @@ func (t *topic) install(f facts, partitions []*partition, resolved []resolution)
 		if p.released {
 			continue
 		}
-		p.truncatedAt, p.inKafka, p.resumedAt = notTruncated, sink.Checkpoint{}, time.Now()
+		p.truncatedAt, p.inKafka, p.resumedAt = notTruncated, position.Checkpoint{}, time.Now()
 		if c, ok := f.commit(p.id); ok && c.ours {
-			p.inKafka = sink.Checkpoint{Partition: p.id, Origin: c.origin, Position: c.Position}
+			p.inKafka = position.Checkpoint{Partition: p.id, Origin: c.origin, Position: c.Position}
 		}
 		p.cursor = newCursor(f.stream, resolved[i].Checkpoint, noEnd, func(stopped bool) {
 			if stopped {
@@ -207,7 +208,7 @@ func (t *topic) install(f facts, partitions []*partition, resolved []resolution)
 }
 
 // report logs and counts whatever is unusual about a resolution.
-func (t *topic) report(p *partition, stream sink.Stream, r resolution) {
+func (t *topic) report(p *partition, stream position.Stream, r resolution) {
 	m := t.member
 	log := m.log.With(zap.String("topic", t.name), zap.Int32("partition", r.Partition))
 	offset := zap.Int64("offset", r.Offset)

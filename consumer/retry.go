@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
@@ -60,7 +61,7 @@ func (c *Consumer) retrySource(ctx context.Context, source sink.LetterSource, pr
 	})
 }
 
-func (r *route) retry(ctx context.Context, stream sink.Stream, letters []sink.Letter) error {
+func (r *route) retry(ctx context.Context, stream position.Stream, letters []sink.Letter) error {
 	records := make([]*kgo.Record, len(letters))
 	for i, letter := range letters {
 		records[i] = letter.Record

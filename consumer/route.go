@@ -15,6 +15,7 @@ import (
 	"oncesink/dedupe"
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
@@ -108,7 +109,7 @@ type load struct {
 
 var loads = sync.Pool{New: func() any { return new(load) }}
 
-func (r *route) newLoad(stream sink.Stream, records []*kgo.Record, advances []sink.Advance) *load {
+func (r *route) newLoad(stream position.Stream, records []*kgo.Record, advances []position.Advance) *load {
 	l := loads.Get().(*load)
 	l.route, l.records, l.Stream, l.Advances = r, records, stream, advances
 	l.Quiet = stream.Group != r.group // a replay reads under a group of its own, and answers nobody

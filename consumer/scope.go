@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"oncesink/config"
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
@@ -234,7 +235,7 @@ func (r *Reader) offsetsAt(ctx context.Context, log topicLog, b Bound, isEnd boo
 
 // loaded returns how far the live group has come in each partition: the lowest
 // of its tables' checkpoints or, where they have none, its commit in Kafka.
-func (r *Reader) loaded(ctx context.Context, log topicLog) (map[int32]sink.Checkpoint, error) {
+func (r *Reader) loaded(ctx context.Context, log topicLog) (map[int32]position.Checkpoint, error) {
 	c := r.consumer
 	stream, err := c.stream(ctx, log)
 	if err != nil {
@@ -244,7 +245,7 @@ func (r *Reader) loaded(ctx context.Context, log topicLog) (map[int32]sink.Check
 	if err != nil && !sink.Unmigrated(err) {
 		return nil, blame(Postgres, err)
 	}
-	loaded := map[int32]sink.Checkpoint{}
+	loaded := map[int32]position.Checkpoint{}
 	for _, table := range stored.Tables {
 		for id, checkpoint := range table {
 			if lowest, ok := loaded[id]; !ok || checkpoint.Offset < lowest.Offset {
@@ -258,7 +259,7 @@ func (r *Reader) loaded(ctx context.Context, log topicLog) (map[int32]sink.Check
 	commits, err := readCommits(ctx, r.client, stream.Group, log.name)
 	for id := range commits {
 		if commit, ok := (facts{stream: stream, commits: commits}).commit(id); ok {
-			loaded[id] = sink.Checkpoint{Partition: id, Origin: commit.origin, Position: commit.Position}
+			loaded[id] = position.Checkpoint{Partition: id, Origin: commit.origin, Position: commit.Position}
 		}
 	}
 	return loaded, err

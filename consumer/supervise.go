@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
@@ -144,7 +145,7 @@ func (t *topic) refreshLog(ctx context.Context) (topicLog, error) {
 // With no record to write, nothing else would notice a restored database, or a
 // partition that has lost its leader.
 func (t *topic) inspect(ctx context.Context) error {
-	idle := map[*cursor]sink.Position{}
+	idle := map[*cursor]position.Position{}
 	var owned []int32
 	t.each(func(p *partition, state cursorState) {
 		owned = append(owned, p.id)
@@ -174,7 +175,7 @@ func (t *topic) leaderless() error {
 	return blame(Kafka, fmt.Errorf("topic %s: %w", t.name, errNoLeader))
 }
 
-func (t *topic) compareIdle(ctx context.Context, log topicLog, idle map[*cursor]sink.Position) {
+func (t *topic) compareIdle(ctx context.Context, log topicLog, idle map[*cursor]position.Position) {
 	m := t.member
 	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
 	defer cancel()
@@ -183,13 +184,13 @@ func (t *topic) compareIdle(ctx context.Context, log topicLog, idle map[*cursor]
 	if err == nil {
 		stored, err = m.db.Checkpoints(ctx, stream, currentTables(t.routes))
 	}
-	for c, position := range idle {
+	for c, at := range idle {
 		m.pipeline.sawEnd(c, log.partitions[c.start.Partition].end)
-		if now := m.pipeline.state(c); !now.idle() || now.stored != position {
+		if now := m.pipeline.state(c); !now.idle() || now.stored != at {
 			continue
 		}
-		moved := slices.ContainsFunc(stored.Tables, func(table map[int32]sink.Checkpoint) bool {
-			return table[c.start.Partition] != c.checkpointAt(position)
+		moved := slices.ContainsFunc(stored.Tables, func(table map[int32]position.Checkpoint) bool {
+			return table[c.start.Partition] != c.checkpointAt(at)
 		})
 		if err != nil || moved {
 			m.pipeline.stop(c, blame(Postgres, cmp.Or(err, sink.ErrCheckpointMoved)))

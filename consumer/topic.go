@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"oncesink/sink"
+	"oncesink/internal/position"
 )
 
 // topic holds the partitions of one topic that the member owns.
@@ -34,7 +34,7 @@ type partition struct {
 	// released is set when the group has asked for the partition back.
 	released bool
 	// inKafka is the checkpoint that was last committed.
-	inKafka sink.Checkpoint
+	inKafka position.Checkpoint
 	// failure is why the partition is held, until it moves again.
 	failure error
 	// failed is the cursor whose stop has been noted.
@@ -108,9 +108,9 @@ func (t *topic) each(visit func(*partition, cursorState)) {
 
 // uncommitted is a checkpoint that Kafka does not have yet.
 type uncommitted struct {
-	sink.Checkpoint
+	position.Checkpoint
 	topic     *topic
-	stream    sink.Stream
+	stream    position.Stream
 	partition *partition
 }
 

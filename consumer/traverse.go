@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
@@ -118,7 +119,7 @@ func (t *traversal) open(ctx context.Context, ranges []Range) ([]*cursor, error)
 		return nil, err
 	}
 	stream.Group = t.group
-	var starts []sink.Checkpoint
+	var starts []position.Checkpoint
 	if t.group == "" {
 		for _, r := range ranges {
 			starts = append(starts, t.startAt(log, r, max(r.From, t.reached[topicPartition{r.Topic, r.Partition}])))
@@ -134,10 +135,10 @@ func (t *traversal) open(ctx context.Context, ranges []Range) ([]*cursor, error)
 }
 
 // startAt starts a range at an offset, or behind it if retention has been there since.
-func (t *traversal) startAt(log topicLog, r Range, offset int64) sink.Checkpoint {
+func (t *traversal) startAt(log topicLog, r Range, offset int64) position.Checkpoint {
 	gone := Range{r.Topic, r.TopicID, r.Partition, offset, min(log.partitions[r.Partition].start, r.To)}
 	if gone.Len() == 0 {
-		return newOrigin(r.Partition, offset)
+		return position.Begin(r.Partition, offset)
 	}
 	t.scope.Overtaken = true
 	known := func(other Range) bool {
@@ -146,12 +147,12 @@ func (t *traversal) startAt(log topicLog, r Range, offset int64) sink.Checkpoint
 	if !slices.ContainsFunc(t.scope.Removed, known) {
 		t.scope.Removed = append(t.scope.Removed, gone)
 	}
-	return newOrigin(r.Partition, gone.To)
+	return position.Begin(r.Partition, gone.To)
 }
 
 // claim starts each range at its lowest checkpoint, under a new origin: of two
 // processes that share the checkpoints, only the later one can write.
-func (t *traversal) claim(ctx context.Context, stream sink.Stream, log topicLog, ranges []Range) ([]sink.Checkpoint, error) {
+func (t *traversal) claim(ctx context.Context, stream position.Stream, log topicLog, ranges []Range) ([]position.Checkpoint, error) {
 	claim := sink.Claim{Stream: stream, Tables: currentTables(t.consumer.routesOf(log.name))}
 	var err error
 	if claim.Seen, err = t.consumer.db.Checkpoints(ctx, stream, claim.Tables); err != nil {

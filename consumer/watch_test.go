@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"oncesink/config"
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
@@ -59,7 +60,7 @@ func TestLagInSecondsIsTheRecordsAgeWithinWhatWasSeenOfTheLog(t *testing.T) {
 		for _, s := range c.sightings {
 			meter.observe(c.position, s)
 		}
-		records, age := meter.measure(cursorState{stored: sink.Position{Offset: c.position}, reached: c.timestamp}, now)
+		records, age := meter.measure(cursorState{stored: position.Position{Offset: c.position}, reached: c.timestamp}, now)
 		if records != c.records || age != time.Duration(c.seconds)*time.Second {
 			t.Errorf("%s: %d records and %s, want %d and %d s", name, records, age, c.records, c.seconds)
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"oncesink/internal/mapping"
+	"oncesink/internal/position"
 )
 
 // Entry is a record and the row that it became.
@@ -19,12 +20,12 @@ type Entry struct {
 
 // Batch is the work of one transaction.
 type Batch struct {
-	Stream Stream
+	Stream position.Stream
 	// Entries are in offset order within each partition.
 	Entries []Entry
 	// Rejected are the records that never became rows.
 	Rejected []Rejection
-	Advances []Advance
+	Advances []position.Advance
 	// Retried are the dead letters that the records came from, if they did.
 	Retried []Letter
 	// Quiet batches publish nothing: their records have had their answers.

@@ -2,70 +2,27 @@ package sink
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"oncesink/internal/position"
 )
 
-// Stream is a group's reading of one topic.
-type Stream struct {
-	Group string
-	Topic string
-	// TopicID is the id under which the topic was first read, and BrokerID the
-	// one that the brokers give now. They differ after a broker upgrade.
-	TopicID, BrokerID [16]byte
-}
-
-func (s Stream) uuid() pgtype.UUID { return uuidOf(s.TopicID) }
-
 func uuidOf(id [16]byte) pgtype.UUID { return pgtype.UUID{Bytes: id, Valid: true} }
-
-// Position is the next offset to read, with the leader epoch of the record before it, or -1.
-type Position struct {
-	Offset int64
-	Epoch  int32
-}
-
-// Origin tells one start or reset of a partition from another.
-type Origin struct {
-	ID string
-	// Offset is the lowest at which any of them has put the partition.
-	Offset int64
-}
-
-// Checkpoint says how much of a partition is in a table.
-type Checkpoint struct {
-	Partition int32
-	Origin    Origin
-	Position
-}
-
-// ResetTo returns the checkpoint of a new origin at offset.
-func (c Checkpoint) ResetTo(offset int64) Checkpoint {
-	c.Origin = Origin{ID: rand.Text()[:12], Offset: min(c.Origin.Offset, offset)}
-	c.Position = Position{Offset: offset, Epoch: -1}
-	return c
-}
-
-// Advance moves a checkpoint, provided that it is still at From.
-type Advance struct {
-	From Checkpoint
-	To   Position
-}
 
 // Checkpoints is what Postgres holds for a stream.
 type Checkpoints struct {
 	// Tables has the checkpoints of each table asked about, by partition. Those
 	// of an earlier table or topic of the same name are left out.
-	Tables []map[int32]Checkpoint
+	Tables []map[int32]position.Checkpoint
 	// Dropped is set for a table that has taken the name of one with checkpoints.
 	Dropped []bool
 	// Latest has each partition's last checkpoint to be written, for whatever table.
-	Latest map[int32]Checkpoint
+	Latest map[int32]position.Checkpoint
 	// Known is set when the group has any checkpoint for a topic of this name.
 	Known bool
 }
@@ -80,12 +37,12 @@ func (t *Table) queueAdvance(batch *pgx.Batch, b *Batch) {
 	if len(b.Advances) == 0 {
 		return
 	}
-	batch.Queue(advanceSQL, b.Stream.Group, b.Stream.Topic, b.Stream.uuid(), t.Name, t.relation.OID,
-		pluck(b.Advances, func(a Advance) int32 { return a.From.Partition }),
-		pluck(b.Advances, func(a Advance) string { return a.From.Origin.ID }),
-		pluck(b.Advances, func(a Advance) int64 { return a.From.Offset }),
-		pluck(b.Advances, func(a Advance) int64 { return a.To.Offset }),
-		pluck(b.Advances, func(a Advance) int32 { return a.To.Epoch }),
+	batch.Queue(advanceSQL, b.Stream.Group, b.Stream.Topic, uuidOf(b.Stream.TopicID), t.Name, t.relation.OID,
+		pluck(b.Advances, func(a position.Advance) int32 { return a.From.Partition }),
+		pluck(b.Advances, func(a position.Advance) string { return a.From.Origin.ID }),
+		pluck(b.Advances, func(a position.Advance) int64 { return a.From.Offset }),
+		pluck(b.Advances, func(a position.Advance) int64 { return a.To.Offset }),
+		pluck(b.Advances, func(a position.Advance) int32 { return a.To.Epoch }),
 	).Exec(func(tag pgconn.CommandTag) error {
 		if int(tag.RowsAffected()) != len(b.Advances) {
 			return ErrCheckpointMoved
@@ -101,24 +58,24 @@ select table_name, topic_id = $3::uuid, array_positions(array(select to_regclass
 from oncesink.checkpoints where consumer_group = $1 and topic = $2 order by updated_at, table_name`
 
 // Checkpoints reads a stream's checkpoints for the tables.
-func (db *DB) Checkpoints(ctx context.Context, stream Stream, tables []*Table) (Checkpoints, error) {
+func (db *DB) Checkpoints(ctx context.Context, stream position.Stream, tables []*Table) (Checkpoints, error) {
 	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
 	defer cancel()
 	return readCheckpoints(ctx, db.pool, stream, tables)
 }
 
-func readCheckpoints(ctx context.Context, q querier, stream Stream, tables []*Table) (Checkpoints, error) {
+func readCheckpoints(ctx context.Context, q querier, stream position.Stream, tables []*Table) (Checkpoints, error) {
 	stored := Checkpoints{
-		Tables:  pluck(tables, func(*Table) map[int32]Checkpoint { return map[int32]Checkpoint{} }),
+		Tables:  pluck(tables, func(*Table) map[int32]position.Checkpoint { return map[int32]position.Checkpoint{} }),
 		Dropped: make([]bool, len(tables)),
-		Latest:  map[int32]Checkpoint{},
+		Latest:  map[int32]position.Checkpoint{},
 	}
 	names := pluck(tables, func(t *Table) string { return t.Name })
-	rows, _ := q.Query(ctx, checkpointsSQL, stream.Group, stream.Topic, stream.uuid(), names)
+	rows, _ := q.Query(ctx, checkpointsSQL, stream.Group, stream.Topic, uuidOf(stream.TopicID), names)
 	var name string
 	var sameTopic bool
 	var owners []int
-	var c Checkpoint
+	var c position.Checkpoint
 	columns := []any{&name, &sameTopic, &owners, &c.Partition, &c.Origin.ID, &c.Origin.Offset, &c.Offset, &c.Epoch}
 	_, err := pgx.ForEachRow(rows, columns, func() error {
 		if stored.Known = true; !sameTopic {

@@ -5,15 +5,17 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"oncesink/internal/position"
 )
 
 // Claim takes partitions of a stream over, at positions that were chosen from the checkpoints in Seen.
 type Claim struct {
-	Stream Stream
+	Stream position.Stream
 	Tables []*Table
 	Seen   Checkpoints
 	// Checkpoints are saved for every table.
-	Checkpoints []Checkpoint
+	Checkpoints []position.Checkpoint
 	// Losses are the records that the new positions pass over.
 	Losses []Loss
 }
@@ -44,7 +46,7 @@ func (db *DB) Claim(ctx context.Context, c Claim) error {
 	if err := db.CheckClaimable(ctx, c.Stream, c.Tables); err != nil {
 		return err
 	}
-	partitions := pluck(c.Checkpoints, func(c Checkpoint) int32 { return c.Partition })
+	partitions := pluck(c.Checkpoints, func(c position.Checkpoint) int32 { return c.Partition })
 	err := db.claim(ctx, c, partitions)
 	if hasCode(err, codeLockTimeout) {
 		if err = db.evict(ctx, c.Stream, partitions); err == nil {
@@ -58,7 +60,7 @@ func (db *DB) Claim(ctx context.Context, c Claim) error {
 }
 
 // CheckClaimable returns an *UnsuitableError where a person must first say what the tables' checkpoints mean.
-func (db *DB) CheckClaimable(ctx context.Context, stream Stream, tables []*Table) error {
+func (db *DB) CheckClaimable(ctx context.Context, stream position.Stream, tables []*Table) error {
 	for _, t := range tables {
 		if err := db.RefuseReplaced(ctx, t); err != nil {
 			return err
@@ -70,7 +72,7 @@ func (db *DB) CheckClaimable(ctx context.Context, stream Stream, tables []*Table
 // refuseSharedCheckpoints finds what the configuration alone cannot show: patterns that
 // overlap, or two spellings of a table. The first route would move the checkpoint past
 // records that the second has not stored.
-func refuseSharedCheckpoints(stream Stream, tables []*Table) error {
+func refuseSharedCheckpoints(stream position.Stream, tables []*Table) error {
 	for i, t := range tables {
 		for _, earlier := range tables[:i] {
 			if earlier.Name == t.Name {
@@ -82,7 +84,7 @@ func refuseSharedCheckpoints(stream Stream, tables []*Table) error {
 	return nil
 }
 
-func (db *DB) evict(ctx context.Context, stream Stream, partitions []int32) error {
+func (db *DB) evict(ctx context.Context, stream position.Stream, partitions []int32) error {
 	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
 	defer cancel()
 	_, err := db.pool.Exec(ctx, evictSQL, stream.Group, stream.Topic, partitions)
@@ -106,11 +108,11 @@ func (db *DB) claim(ctx context.Context, c Claim, partitions []int32) error {
 		}
 		var saves pgx.Batch
 		for _, t := range c.Tables {
-			saves.Queue(saveSQL, stream.Group, stream.Topic, stream.uuid(), t.Name, t.relation.OID, partitions,
-				pluck(c.Checkpoints, func(c Checkpoint) string { return c.Origin.ID }),
-				pluck(c.Checkpoints, func(c Checkpoint) int64 { return c.Origin.Offset }),
-				pluck(c.Checkpoints, func(c Checkpoint) int64 { return c.Offset }),
-				pluck(c.Checkpoints, func(c Checkpoint) int32 { return c.Epoch }))
+			saves.Queue(saveSQL, stream.Group, stream.Topic, uuidOf(stream.TopicID), t.Name, t.relation.OID, partitions,
+				pluck(c.Checkpoints, func(c position.Checkpoint) string { return c.Origin.ID }),
+				pluck(c.Checkpoints, func(c position.Checkpoint) int64 { return c.Origin.Offset }),
+				pluck(c.Checkpoints, func(c position.Checkpoint) int64 { return c.Offset }),
+				pluck(c.Checkpoints, func(c position.Checkpoint) int32 { return c.Epoch }))
 		}
 		for _, loss := range c.Losses {
 			queueLoss(&saves, stream.Group, loss)

@@ -8,6 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"oncesink/internal/position"
 )
 
 // CodeDecode is the code of a record that was rejected before it reached Postgres.
@@ -64,8 +66,8 @@ func (t *Table) removeSettled(ctx context.Context, conn *pgx.Conn, retried []Let
 }
 
 // insertLetters keeps each record once, however often it is read.
-func (t *Table) insertLetters(ctx context.Context, conn *pgx.Conn, stream Stream, rejected []Rejection) error {
-	_, err := conn.Exec(ctx, deadLettersSQL, t.route.Name, t.Name, stream.Topic, stream.uuid(),
+func (t *Table) insertLetters(ctx context.Context, conn *pgx.Conn, stream position.Stream, rejected []Rejection) error {
+	_, err := conn.Exec(ctx, deadLettersSQL, t.route.Name, t.Name, stream.Topic, uuidOf(stream.TopicID),
 		pluck(rejected, func(r Rejection) int32 { return r.Record.Partition }),
 		pluck(rejected, func(r Rejection) int64 { return r.Record.Offset }),
 		pluck(rejected, func(r Rejection) int32 { return r.Record.LeaderEpoch }),

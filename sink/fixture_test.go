@@ -12,6 +12,7 @@ import (
 	"oncesink/config"
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
+	"oncesink/internal/position"
 	"oncesink/sink"
 	"oncesink/test/testservers"
 )
@@ -91,7 +92,7 @@ func (f *fixture) table(route string) *sink.Table {
 	return table
 }
 
-var stream = sink.Stream{Group: "g", Topic: "events"}
+var stream = position.Stream{Group: "g", Topic: "events"}
 
 // batch encodes JSON values as records from the given offset on.
 func (f *fixture) batch(table *sink.Table, offset int, values ...string) *sink.Batch {

@@ -9,23 +9,21 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"oncesink/config"
+	"oncesink/internal/position"
 )
 
 // This file says when a topic or a table is the one that a checkpoint was written for.
 
-// NoTopicID is what brokers before Kafka 2.8 give as a topic's id.
-var NoTopicID [16]byte
-
 // Stream returns a group's reading of the topic that the brokers know by brokerID.
 // A topic that gains or loses its id is still the same topic. It writes nothing.
-func (db *DB) Stream(ctx context.Context, group, topic string, brokerID [16]byte) (Stream, error) {
+func (db *DB) Stream(ctx context.Context, group, topic string, brokerID [16]byte) (position.Stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
 	defer cancel()
-	stream := Stream{Group: group, Topic: topic, TopicID: brokerID, BrokerID: brokerID}
+	stream := position.Stream{Group: group, Topic: topic, TopicID: brokerID, BrokerID: brokerID}
 	rows, _ := db.pool.Query(ctx, `select topic_id from oncesink.checkpoints where consumer_group = $1 and topic = $2
 		group by 1 order by max(updated_at) desc`, group, topic)
 	read, err := pgx.CollectRows(rows, pgx.RowTo[[16]byte])
-	if err == nil && slices.Contains(read, brokerID) && brokerID != NoTopicID {
+	if err == nil && slices.Contains(read, brokerID) && brokerID != position.NoTopicID {
 		return stream, nil
 	}
 	var upgradedTo [][16]byte
@@ -36,17 +34,17 @@ func (db *DB) Stream(ctx context.Context, group, topic string, brokerID [16]byte
 	switch {
 	case err != nil && !Unmigrated(err):
 		return stream, fmt.Errorf("read checkpoints: %w", err)
-	case brokerID == NoTopicID && len(read) > 0:
+	case brokerID == position.NoTopicID && len(read) > 0:
 		stream.TopicID = read[0]
-	case slices.Contains(upgradedTo, brokerID), len(upgradedTo) == 0 && slices.Equal(read, [][16]byte{NoTopicID}):
-		stream.TopicID = NoTopicID
+	case slices.Contains(upgradedTo, brokerID), len(upgradedTo) == 0 && slices.Equal(read, [][16]byte{position.NoTopicID}):
+		stream.TopicID = position.NoTopicID
 	}
 	return stream, nil
 }
 
 // queueTopicUpgrade remembers the id that a topic has gained, so that the next one means a new topic.
-func queueTopicUpgrade(batch *pgx.Batch, s Stream) {
-	if s.TopicID == NoTopicID && s.BrokerID != NoTopicID {
+func queueTopicUpgrade(batch *pgx.Batch, s position.Stream) {
+	if s.TopicID == position.NoTopicID && s.BrokerID != position.NoTopicID {
 		batch.Queue(`insert into oncesink.upgraded_topics values ($1, $2::uuid) on conflict do nothing`, s.Topic, uuidOf(s.BrokerID))
 	}
 }

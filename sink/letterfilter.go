@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"oncesink/config"
+	"oncesink/internal/position"
 )
 
 // LetterFilter selects dead letters. Its zero value selects all of a database's,
@@ -34,7 +35,7 @@ type LetterSource struct {
 	// Route names the filter's route that reads the topic into the table or, where
 	// the table is gone, the one that has the name that the letters were stored under.
 	Route  string
-	Stream Stream
+	Stream position.Stream
 	Count  int64
 
 	table string
@@ -130,7 +131,7 @@ func (db *DB) LetterSources(ctx context.Context, f LetterFilter) (sources []Lett
 		for i, r := range f.Routes {
 			if r.Matches(s.Stream.Topic) && (tables[i] == s.table || gone && slices.Contains(names, r.Name)) {
 				s.Route = r.Name
-				s.where = where.and("table_name = %s and topic = %s and topic_id = %s::uuid", s.table, s.Stream.Topic, s.Stream.uuid())
+				s.where = where.and("table_name = %s and topic = %s and topic_id = %s::uuid", s.table, s.Stream.Topic, uuidOf(s.Stream.TopicID))
 				sources = append(sources, s)
 				break
 			}

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"oncesink/config"
+	"oncesink/internal/position"
 )
 
 // Letter is a stored dead letter.
@@ -84,7 +85,7 @@ func (db *DB) NextLetters(ctx context.Context, source LetterSource, after *kgo.R
 
 // LettersOf returns the dead letters that the table has for any of the records,
 // which are in offset order within each partition.
-func (t *Table) LettersOf(ctx context.Context, stream Stream, records []*kgo.Record) (map[*kgo.Record]Letter, error) {
+func (t *Table) LettersOf(ctx context.Context, stream position.Stream, records []*kgo.Record) (map[*kgo.Record]Letter, error) {
 	var partitions []int32
 	var firsts, lasts []int64
 	for i, r := range records {
@@ -99,15 +100,15 @@ func (t *Table) LettersOf(ctx context.Context, stream Stream, records []*kgo.Rec
 		from unnest($4::int[], $5::bigint[], $6::bigint[]) as run (number, first, last), lateral (
 			select * from oncesink.dead_letters where table_name = $1 and topic = $2 and topic_id = $3::uuid
 			and kafka_partition = number and kafka_offset between first and last offset 0) as letters`,
-		t.Name, stream.Topic, stream.uuid(), partitions, firsts, lasts)
+		t.Name, stream.Topic, uuidOf(stream.TopicID), partitions, firsts, lasts)
 	if len(letters) == 0 || err != nil {
 		return nil, err
 	}
 	type place struct {
 		partition int32
-		Position
+		position.Position
 	}
-	placeOf := func(r *kgo.Record) place { return place{r.Partition, Position{r.Offset, r.LeaderEpoch}} }
+	placeOf := func(r *kgo.Record) place { return place{r.Partition, position.Position{Offset: r.Offset, Epoch: r.LeaderEpoch}} }
 	byPlace := map[place]Letter{}
 	for _, l := range letters {
 		byPlace[placeOf(l.Record)] = l

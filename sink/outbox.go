@@ -15,6 +15,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/mapping"
+	"oncesink/internal/position"
 )
 
 // ParcelKind is the route's setting that names a parcel's topic. The topic is not
@@ -58,7 +59,7 @@ const parcelBytes = 1 << 20
 type packer struct {
 	table   *Table
 	conn    *pgx.Conn
-	stream  Stream
+	stream  position.Stream
 	kind    ParcelKind
 	parcels []Parcel
 

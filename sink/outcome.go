@@ -12,6 +12,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/message"
+	"oncesink/internal/position"
 )
 
 // fate is what became of one record.
@@ -24,7 +25,7 @@ type fate struct {
 }
 
 // answered is, by partition, the position up to which records that are read again have had their outcomes.
-type answered map[int32]Position
+type answered map[int32]position.Position
 
 // covers is false for a record that took an answered one's offset after a log truncation.
 func (a answered) covers(r *kgo.Record) bool {
@@ -37,11 +38,11 @@ const answeredSQL = `select kafka_partition, answered_offset, answered_epoch fro
 
 // readAnswered finds nothing for a retry of dead letters, which has no advances and answers all of them.
 func (t *Table) readAnswered(ctx context.Context, conn *pgx.Conn, b *Batch) (answered, error) {
-	rows, _ := conn.Query(ctx, answeredSQL, b.Stream.Group, b.Stream.Topic, b.Stream.uuid(), t.Name,
-		pluck(b.Advances, func(a Advance) int32 { return a.From.Partition }))
+	rows, _ := conn.Query(ctx, answeredSQL, b.Stream.Group, b.Stream.Topic, uuidOf(b.Stream.TopicID), t.Name,
+		pluck(b.Advances, func(a position.Advance) int32 { return a.From.Partition }))
 	all := answered{}
 	var partition int32
-	var reached Position
+	var reached position.Position
 	_, err := pgx.ForEachRow(rows, []any{&partition, &reached.Offset, &reached.Epoch}, func() error {
 		all[partition] = reached
 		return nil

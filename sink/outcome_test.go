@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"oncesink/internal/message"
+	"oncesink/internal/position"
 	"oncesink/sink"
 	"oncesink/test/testservers"
 )
@@ -165,15 +166,15 @@ func TestRecordsReadAgainForAnotherTableAreNotAnsweredAsDuplicates(t *testing.T)
 		{"after a log truncation", "one", 1, 1, "[0 duplicate]"},
 		{"after a reset", "two", 0, 1, "[0 duplicate]"},
 	} {
-		start := sink.Checkpoint{Origin: sink.Origin{ID: step.origin}, Position: sink.Position{Epoch: -1}}
+		start := position.Checkpoint{Origin: position.Origin{ID: step.origin}, Position: position.Position{Epoch: -1}}
 		seen, err := f.db.Checkpoints(t.Context(), stream, []*sink.Table{table})
 		f.check(err)
-		f.check(f.db.Claim(t.Context(), sink.Claim{Stream: stream, Tables: []*sink.Table{table}, Seen: seen, Checkpoints: []sink.Checkpoint{start}}))
+		f.check(f.db.Claim(t.Context(), sink.Claim{Stream: stream, Tables: []*sink.Table{table}, Seen: seen, Checkpoints: []position.Checkpoint{start}}))
 		b := f.batch(table, 0, slices.Repeat([]string{`{"id":1}`}, step.records)...)
 		for _, entry := range b.Entries {
 			entry.Record.LeaderEpoch = step.epoch
 		}
-		b.Advances = []sink.Advance{{From: start, To: sink.Position{Offset: int64(step.records), Epoch: step.epoch}}}
+		b.Advances = []position.Advance{{From: start, To: position.Position{Offset: int64(step.records), Epoch: step.epoch}}}
 		var got []string
 		for _, o := range f.answers(table, f.write(table, b, nil).Parcels) {
 			got = append(got, fmt.Sprint(o.Source.Offset, " ", o.Outcome))
