@@ -94,3 +94,12 @@ func child(path, name string) string {
 }
 
 func item(path string, i int) string { return fmt.Sprintf("%s[%d]", path, i) }
+
+// Invalid makes an *Error of a failure that only other settings can mend. It returns nil for nil.
+func Invalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &Error{Problems: []Problem{{Message: err.Error()}}}
+}
+

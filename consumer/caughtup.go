@@ -9,14 +9,18 @@ import (
 
 	"go.uber.org/zap"
 
+	"oncesink/consumer/fetch"
+	"oncesink/consumer/route"
+	"oncesink/internal/kafka"
 	"oncesink/internal/position"
+	"oncesink/internal/wake"
 	"oncesink/sink"
 )
 
 // Summary is what a run that was to end by itself did, and what it left behind.
 type Summary struct {
 	// Routes counts this member's records.
-	Routes []RouteCounts
+	Routes []route.Result
 	// DeadLetters counts those that the routes have in Postgres, from any run.
 	DeadLetters int64
 	// Losses are those of the routes that no operator has acknowledged.
@@ -32,7 +36,7 @@ func (c *Consumer) CatchUp(ctx context.Context) (Summary, error) {
 	if ctx.Err() != nil && !goal.reached {
 		err = errors.Join(context.Cause(ctx), c.Ready())
 	}
-	summary := Summary{Routes: c.countsByRoute(), Losses: []sink.Loss{}}
+	summary := Summary{Routes: c.set.CountsByRoute(), Losses: []sink.Loss{}}
 	if !goal.reached {
 		return summary, err
 	}
@@ -40,16 +44,16 @@ func (c *Consumer) CatchUp(ctx context.Context) (Summary, error) {
 }
 
 func (c *Consumer) readLeftBehind(ctx context.Context, s *Summary) error {
-	ctx, cancel := context.WithTimeout(ctx, c.cfg.Postgres.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, c.set.Config.Postgres.Timeout)
 	defer cancel()
-	sources, err := c.db.LetterSources(ctx, sink.LetterFilter{Routes: c.cfg.Routes})
+	sources, err := c.set.DB.LetterSources(ctx, sink.LetterFilter{Routes: c.set.Config.Routes})
 	if err != nil {
 		return err
 	}
 	for _, source := range sources {
 		s.DeadLetters += source.Count
 	}
-	if s.Losses, err = c.db.Losses(ctx, c.cfg.Kafka.Group, c.cfg.Routes); err != nil {
+	if s.Losses, err = c.set.DB.Losses(ctx, c.set.Config.Kafka.Group, c.set.Config.Routes); err != nil {
 		return err
 	}
 	if s.Losses = slices.DeleteFunc(s.Losses, sink.Loss.Acknowledged); len(s.Losses) > 0 {
@@ -60,7 +64,7 @@ func (c *Consumer) readLeftBehind(ctx context.Context, s *Summary) error {
 
 // goal is the logs whose ends the group has yet to reach.
 type goal struct {
-	logs []topicLog
+	logs []fetch.Log
 	// problems are why parts of it were given up.
 	problems []error
 	// reached is set once nothing else is left.
@@ -69,7 +73,7 @@ type goal struct {
 
 // setGoal reads where the topics end.
 func (m *member) setGoal(ctx context.Context, g *goal, topics []string) error {
-	for _, r := range m.cfg.Routes {
+	for _, r := range m.Config.Routes {
 		if !slices.ContainsFunc(topics, r.Matches) {
 			g.problems = append(g.problems, fmt.Errorf("route %s: no topic matches its topic_pattern, or Kafka hides those that do", r.Name))
 		}
@@ -78,7 +82,7 @@ func (m *member) setGoal(ctx context.Context, g *goal, topics []string) error {
 		return errors.Join(g.problems...)
 	}
 	for _, name := range topics {
-		log, err := readWholeLog(ctx, m.pipeline.client, name)
+		log, err := fetch.ReadWholeLog(ctx, m.pipeline.Client, name)
 		if err != nil {
 			return err
 		}
@@ -92,7 +96,7 @@ func (m *member) pursue(ctx context.Context, g *goal) error {
 	const glance, longestPause = 5 * time.Millisecond, 250 * time.Millisecond
 	nextReview := time.Now().Add(inspectEvery)
 	for pause := glance; len(g.logs) > 0; {
-		if !sleep(ctx, pause) {
+		if !wake.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
 		if time.Now().After(nextReview) {
@@ -109,10 +113,10 @@ func (m *member) pursue(ctx context.Context, g *goal) error {
 		commitCtx, cancel := context.WithTimeout(ctx, handOverTimeout)
 		_ = m.commit(commitCtx) // commitProgress tries again
 		cancel()
-		g.logs = slices.DeleteFunc(g.logs, func(log topicLog) bool {
+		g.logs = slices.DeleteFunc(g.logs, func(log fetch.Log) bool {
 			reached, err := m.groupReached(ctx, log)
 			if err != nil {
-				m.log.Debug("could not tell whether the group has caught up", zap.Error(err))
+				m.Log.Debug("could not tell whether the group has caught up", zap.Error(err))
 			}
 			return reached
 		})
@@ -128,36 +132,36 @@ func (m *member) review(ctx context.Context, g *goal) error {
 			return err
 		}
 	}
-	g.logs = slices.DeleteFunc(g.logs, func(log topicLog) bool {
-		err := m.holds.needingPerson(topicSubject(log.name))
+	g.logs = slices.DeleteFunc(g.logs, func(log fetch.Log) bool {
+		err := m.holds.needingPerson(topicSubject(log.Name))
 		if err != nil {
-			g.problems = append(g.problems, fmt.Errorf("topic %s was not loaded to its end: %w", log.name, err))
+			g.problems = append(g.problems, fmt.Errorf("topic %s was not loaded to its end: %w", log.Name, err))
 		}
 		return err != nil
 	})
 	for i, log := range g.logs {
-		now, err := readWholeLog(ctx, m.client, log.name)
+		now, err := fetch.ReadWholeLog(ctx, m.client, log.Name)
 		if err != nil {
 			continue // the topic's loop reports it
 		}
-		if recreated(log.id, now.id) {
+		if fetch.Recreated(log.ID, now.ID) {
 			g.logs[i] = now
 			continue
 		}
-		for id, r := range log.partitions {
-			r.end = min(r.end, now.partitions[id].highWatermark)
-			log.partitions[id] = r
+		for id, r := range log.Partitions {
+			r.End = min(r.End, now.Partitions[id].HighWatermark)
+			log.Partitions[id] = r
 		}
 	}
 	return nil
 }
 
-func (m *member) ownPartitionsReached(logs []topicLog) bool {
+func (m *member) ownPartitionsReached(logs []fetch.Log) bool {
 	reached := true
 	for _, t := range m.allTopics() {
-		if at := slices.IndexFunc(logs, func(log topicLog) bool { return log.name == t.name }); at >= 0 {
-			t.each(func(p *partition, state cursorState) {
-				reached = reached && p.cursor != nil && state.stored.Offset >= logs[at].partitions[p.id].end
+		if at := slices.IndexFunc(logs, func(log fetch.Log) bool { return log.Name == t.name }); at >= 0 {
+			t.each(func(p *partition, state fetch.CursorState) {
+				reached = reached && p.cursor != nil && state.Stored.Offset >= logs[at].Partitions[p.id].End
 			})
 		}
 	}
@@ -166,33 +170,33 @@ func (m *member) ownPartitionsReached(logs []topicLog) bool {
 
 // groupReached needs the word of both servers: after a restore Kafka's commits
 // are ahead of the rows, and after a reset the checkpoints are ahead of the commits.
-func (m *member) groupReached(ctx context.Context, log topicLog) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
+func (m *member) groupReached(ctx context.Context, log fetch.Log) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, kafka.Timeout)
 	defer cancel()
-	commits, err := readCommits(ctx, m.client, m.cfg.Kafka.Group, log.name)
+	commits, err := kafka.ReadCommits(ctx, m.client, m.Config.Kafka.Group, log.Name)
 	if err != nil {
 		return false, err
 	}
-	stream, err := m.stream(ctx, log)
+	stream, err := m.Stream(ctx, log)
 	if err != nil {
 		return false, err
 	}
-	stored, err := m.db.Checkpoints(ctx, stream, currentTables(m.routesOf(log.name)))
+	stored, err := m.DB.Checkpoints(ctx, stream, route.Tables(m.Of(log.Name)))
 	if err != nil {
 		return false, err
 	}
 	positions := map[int32]position.Position{}
-	for id, r := range log.partitions {
+	for id, r := range log.Partitions {
 		c := commits[id]
 		positions[id] = c.Position
 		behind := func(table map[int32]position.Checkpoint) bool {
-			return table[id].Origin.ID != c.origin.ID || table[id].Offset < r.end
+			return table[id].Origin.ID != c.Origin.ID || table[id].Offset < r.End
 		}
-		if !c.ours || c.topicID != stream.TopicID || c.Offset < r.end || slices.ContainsFunc(stored.Tables, behind) {
+		if !c.Ours || c.TopicID != stream.TopicID || c.Offset < r.End || slices.ContainsFunc(stored.Tables, behind) {
 			return false, nil
 		}
 	}
 	// A position in a log that was truncated is past the end, and yet behind.
-	truncated, err := log.truncations(ctx, m.client, positions)
+	truncated, err := log.Truncations(ctx, m.client, positions)
 	return err == nil && len(truncated) == 0, err
 }

@@ -8,52 +8,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
-	"oncesink/internal/decode"
-	"oncesink/internal/kafka"
-	"oncesink/sink"
+	"oncesink/consumer/route"
+	"oncesink/internal/hold"
 )
-
-// Dependency is a server that can hold partitions. Redis cannot.
-type Dependency string
-
-// The dependencies.
-const (
-	Kafka    Dependency = "kafka"
-	Postgres Dependency = "postgres"
-	Registry Dependency = "schema_registry"
-)
-
-// HoldError is a failure that keeps partitions where they are.
-type HoldError struct {
-	Dependency Dependency
-	Err        error
-}
-
-func (e *HoldError) Error() string { return fmt.Sprintf("%s: %v", e.Dependency, e.Err) }
-func (e *HoldError) Unwrap() error { return e.Err }
-
-// needsPerson tells a refusal from an outage.
-func (e *HoldError) needsPerson() bool {
-	switch e.Dependency {
-	case Postgres:
-		return !sink.Transient(e.Err)
-	case Registry:
-		return decode.RegistryRefused(e.Err)
-	}
-	_, tooLarge := errors.AsType[*kgo.ErrDecompressTooLarge](e.Err)
-	return tooLarge || kafka.Refused(e.Err)
-}
-
-// blame attributes err to a dependency, unless that has been done.
-func blame(dependency Dependency, err error) error {
-	if _, blamed := errors.AsType[*HoldError](err); blamed || err == nil {
-		return err
-	}
-	return &HoldError{dependency, err}
-}
 
 // remindEvery spaces the log lines of a hold that lasts.
 const remindEvery = 30 * time.Second
@@ -71,25 +30,25 @@ func topicSubject(name string) string { return "topic " + name }
 type holds struct {
 	log  *zap.Logger
 	mu   sync.Mutex
-	held map[string]hold
+	held map[string]heldSubject
 	// awaited is the dependency that the start is waiting for, failure or not.
-	awaited Dependency
+	awaited hold.Dependency
 }
 
-type hold struct {
-	cause         *HoldError
+type heldSubject struct {
+	cause         *hold.Error
 	since, logged time.Time
 }
 
 // await records what the start waits for next; "" ends the start.
-func (h *holds) await(dependency Dependency) {
+func (h *holds) await(dependency hold.Dependency) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.awaited = dependency
 }
 
 // set records why subject is held. A nil err ends the hold.
-func (h *holds) set(subject string, dependency Dependency, err error) {
+func (h *holds) set(subject string, dependency hold.Dependency, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	current, held := h.held[subject]
@@ -103,14 +62,14 @@ func (h *holds) set(subject string, dependency Dependency, err error) {
 	if !held {
 		current.since = time.Now()
 	}
-	err = blame(dependency, err)
-	current.cause, _ = errors.AsType[*HoldError](err)
+	err = hold.Blame(dependency, err)
+	current.cause, _ = errors.AsType[*hold.Error](err)
 	if time.Since(current.logged) >= remindEvery {
 		current.logged = time.Now()
 		h.log.Error("holding and retrying; nothing is lost", zap.String("subject", subject), zap.Error(err))
 	}
 	if h.held == nil {
-		h.held = map[string]hold{}
+		h.held = map[string]heldSubject{}
 	}
 	h.held[subject] = current
 }
@@ -122,7 +81,7 @@ const refusalLasts = 2 * time.Second
 func (h *holds) needingPerson(subject string) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if held, ok := h.held[subject]; ok && time.Since(held.since) >= refusalLasts && held.cause.needsPerson() {
+	if held, ok := h.held[subject]; ok && time.Since(held.since) >= refusalLasts && route.NeedsPerson(held.cause) {
 		return held.cause
 	}
 	return nil
@@ -136,15 +95,15 @@ func (h *holds) forget(subject string) {
 }
 
 // current returns what holds each subject that is held.
-func (h *holds) current() map[string]Dependency {
+func (h *holds) current() map[string]hold.Dependency {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	subjects := map[string]Dependency{}
+	subjects := map[string]hold.Dependency{}
 	if h.awaited != "" {
 		subjects[startSubject] = h.awaited
 	}
-	for subject, hold := range h.held {
-		subjects[subject] = hold.cause.Dependency
+	for subject, held := range h.held {
+		subjects[subject] = held.cause.Dependency
 	}
 	return subjects
 }

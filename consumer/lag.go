@@ -6,14 +6,17 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"oncesink/consumer/fetch"
+	"oncesink/internal/kafka"
 	"oncesink/internal/metrics"
+	"oncesink/internal/wake"
 )
 
 // lagEvery is how often the brokers are asked where the logs end.
 const lagEvery = 3 * time.Second
 
-// sighting is where a partition's log ended at one time.
-type sighting struct {
+// logEnd is where a partition's log ended at one time.
+type logEnd struct {
 	end int64
 	at  time.Time
 }
@@ -23,13 +26,13 @@ type sighting struct {
 // came after those that end at or below it, and before those that end above.
 type lagMeter struct {
 	// passed is the last sighting that the position has reached, and ahead the first that it has not.
-	passed, ahead, latest sighting
+	passed, ahead, latest logEnd
 	// committed stands in for the position until the partition has a cursor.
 	committed int64
 }
 
-func (l *lagMeter) around(position int64) (passed, ahead sighting) {
-	for _, s := range []sighting{l.passed, l.ahead, l.latest} {
+func (l *lagMeter) around(position int64) (passed, ahead logEnd) {
+	for _, s := range []logEnd{l.passed, l.ahead, l.latest} {
 		switch {
 		case s.at.IsZero():
 		case s.end <= position && s.at.After(passed.at):
@@ -41,20 +44,20 @@ func (l *lagMeter) around(position int64) (passed, ahead sighting) {
 	return passed, ahead
 }
 
-func (l *lagMeter) observe(position int64, s sighting) {
+func (l *lagMeter) observe(position int64, s logEnd) {
 	l.passed, l.ahead = l.around(position)
 	l.latest = s
 }
 
 // measure returns the offsets that are not stored yet, and how long the first has waited.
-func (l *lagMeter) measure(state cursorState, now time.Time) (records int64, age time.Duration) {
-	position := state.stored.Offset
-	if records = max(state.logEnd, l.latest.end) - position; records <= 0 {
+func (l *lagMeter) measure(state fetch.CursorState, now time.Time) (records int64, age time.Duration) {
+	position := state.Stored.Offset
+	if records = max(state.LogEnd, l.latest.end) - position; records <= 0 {
 		return 0, 0
 	}
 	arrived := now
-	if state.reached.Unix() > 0 && state.reached.Before(now) {
-		arrived = state.reached
+	if state.Reached.Unix() > 0 && state.Reached.Before(now) {
+		arrived = state.Reached
 	}
 	passed, ahead := l.around(position)
 	if !ahead.at.IsZero() && arrived.After(ahead.at) {
@@ -69,12 +72,12 @@ func (l *lagMeter) measure(state cursorState, now time.Time) (records int64, age
 // watchLag has a goroutine of its own because an outage of Postgres stops the
 // fetches and occupies the topics' loops, just when the lag grows.
 func (m *member) watchLag() {
-	for sleep(m.ctx, lagEvery) {
-		m.sightLogs()
+	for wake.Sleep(m.ctx, lagEvery) {
+		m.pollLogEnds()
 	}
 }
 
-func (m *member) sightLogs() {
+func (m *member) pollLogEnds() {
 	var names []string
 	var topics []*topic
 	for _, t := range m.allTopics() {
@@ -85,45 +88,45 @@ func (m *member) sightLogs() {
 	if len(topics) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(m.ctx, kafkaTimeout)
+	ctx, cancel := context.WithTimeout(m.ctx, kafka.Timeout)
 	defer cancel()
 	asked := time.Now()
 	// Partitions with no answer keep their last sighting; the topic's loop reports the outage.
 	ends, _ := kadm.NewClient(m.client).ListCommittedOffsets(ctx, names...)
 	for _, t := range topics {
-		commits := t.standIns(ctx)
-		t.each(func(p *partition, state cursorState) {
+		commits := t.committedPositions(ctx)
+		t.each(func(p *partition, state fetch.CursorState) {
 			if p.cursor == nil {
 				committed, known := commits[p.id]
 				if !known {
 					return
 				}
-				p.lag.committed, state.stored.Offset = committed, committed
+				p.lag.committed, state.Stored.Offset = committed, committed
 			}
 			if end, ok := ends.Lookup(t.name, p.id); ok && end.Err == nil && end.Offset >= 0 {
-				p.lag.observe(state.stored.Offset, sighting{end.Offset, asked})
+				p.lag.observe(state.Stored.Offset, logEnd{end.Offset, asked})
 			}
 		})
 	}
 }
 
-// standIns returns Kafka's view of the positions, if a partition is still without its checkpoint.
-func (t *topic) standIns(ctx context.Context) map[int32]int64 {
+// committedPositions returns Kafka's view of the positions, if a partition is still without its checkpoint.
+func (t *topic) committedPositions(ctx context.Context) map[int32]int64 {
 	m := t.member
 	unresolved := false
-	t.each(func(p *partition, _ cursorState) { unresolved = unresolved || p.cursor == nil })
+	t.each(func(p *partition, _ fetch.CursorState) { unresolved = unresolved || p.cursor == nil })
 	if !unresolved {
 		return nil
 	}
-	log, err := readLog(ctx, m.client, t.name)
+	log, err := fetch.ReadLog(ctx, m.client, t.name)
 	if err != nil {
 		return nil
 	}
-	commits, err := readCommits(ctx, m.client, m.cfg.Kafka.Group, t.name)
+	commits, err := kafka.ReadCommits(ctx, m.client, m.Config.Kafka.Group, t.name)
 	if err != nil {
 		return nil
 	}
-	positions, err := log.startOffsets(ctx, m.client, m.cfg.Kafka.Start)
+	positions, err := log.StartOffsets(ctx, m.client, m.Config.Kafka.Start)
 	if err != nil {
 		return nil
 	}
@@ -137,12 +140,12 @@ func (t *topic) standIns(ctx context.Context) map[int32]int64 {
 func (m *member) lags() (lags []metrics.Lag) {
 	now := time.Now()
 	for _, t := range m.allTopics() {
-		t.each(func(p *partition, state cursorState) {
+		t.each(func(p *partition, state fetch.CursorState) {
 			if p.cursor == nil {
 				if p.lag.latest.at.IsZero() {
 					return
 				}
-				state.stored.Offset = p.lag.committed
+				state.Stored.Offset = p.lag.committed
 			}
 			records, age := p.lag.measure(state, now)
 			lags = append(lags, metrics.Lag{Topic: t.name, Partition: p.id, Records: records, Age: age})

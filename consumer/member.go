@@ -13,14 +13,16 @@ import (
 	"go.uber.org/zap"
 
 	"oncesink/config"
+	"oncesink/consumer/fetch"
+	"oncesink/consumer/route"
+	"oncesink/internal/hold"
 	"oncesink/internal/kafka"
 	"oncesink/internal/position"
+	"oncesink/internal/wake"
 	"oncesink/sink"
 )
 
 const (
-	// kafkaTimeout bounds one round of questions to the brokers.
-	kafkaTimeout = 10 * time.Second
 	// handOverTimeout is how long a rebalance waits for batches, and then for
 	// their commit. The checkpoint makes both a courtesy to the next owner.
 	handOverTimeout = 2 * time.Second
@@ -29,10 +31,11 @@ const (
 // member is this process's part in the group. Its client joins and commits, and never fetches.
 type member struct {
 	*Consumer
+	*route.Set
 	client *kgo.Client
 	// closeClient cuts the client's requests short.
 	closeClient context.CancelFunc
-	pipeline    *pipeline
+	pipeline    *fetch.Pipeline
 	// startTopics are the topics that existed when the member started.
 	startTopics []string
 	// subscriptions are those that the group has had. Only start: latest needs them.
@@ -43,7 +46,7 @@ type member struct {
 	// ctx ends the goroutines in running.
 	ctx      context.Context
 	running  sync.WaitGroup
-	advanced signal
+	advanced wake.Signal
 
 	mu     sync.Mutex
 	topics map[string]*topic
@@ -52,15 +55,15 @@ type member struct {
 }
 
 func (c *Consumer) runMember(ctx context.Context, g *goal) error {
-	p, err := c.startPipeline(ctx, c.store)
+	p, err := fetch.Start(ctx, c.set.Config, c.set.Connection, c.watchdog, c.set.Work(c.set.Store))
 	if err != nil {
 		return err
 	}
 	loopCtx, stopLoops := context.WithCancel(ctx)
 	defer stopLoops()
-	m := &member{Consumer: c, pipeline: p, ctx: loopCtx, advanced: newSignal(), topics: map[string]*topic{}}
+	m := &member{Consumer: c, Set: c.set, pipeline: p, ctx: loopCtx, advanced: wake.NewSignal(), topics: map[string]*topic{}}
 	if err := m.join(ctx, g); err != nil {
-		p.drain()
+		p.Drain()
 		return err
 	}
 	c.member.Store(m)
@@ -81,7 +84,7 @@ func (c *Consumer) runMember(ctx context.Context, g *goal) error {
 	m.mu.Lock()
 	stopLoops() // under the lock, so that no assignment starts a goroutine after this
 	m.mu.Unlock()
-	p.drain()
+	p.Drain()
 	m.running.Wait()
 	m.leave(context.WithoutCancel(ctx))
 	return err
@@ -89,17 +92,17 @@ func (c *Consumer) runMember(ctx context.Context, g *goal) error {
 
 // join checks the connection and joins the group. It first sets the goal, if there is to be one.
 func (m *member) join(ctx context.Context, g *goal) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, route.StartPatience)
 	defer cancel()
-	probe := m.pipeline.client
+	probe := m.pipeline.Client
 	if err := kafka.Ping(ctx, probe); err != nil {
-		return blame(Kafka, err)
+		return hold.Blame(hold.Kafka, err)
 	}
 	var missing []string
-	if m.startTopics, missing, err = m.listTopics(ctx, probe); err != nil {
+	if m.startTopics, missing, err = fetch.ListTopics(ctx, probe, m.Config.Routes); err != nil {
 		return err
 	}
-	if err := m.patiently(ctx, m.subscribe); err != nil {
+	if err := m.startStep(ctx, m.subscribe); err != nil {
 		return err
 	}
 	if g != nil {
@@ -108,7 +111,7 @@ func (m *member) join(ctx context.Context, g *goal) (err error) {
 		}
 	}
 	for _, name := range missing {
-		m.log.Warn("the topic does not exist; waiting for it", zap.String("topic", name))
+		m.Log.Warn("the topic does not exist; waiting for it", zap.String("topic", name))
 	}
 
 	m.mu.Lock() // the callbacks wait here for the client to be in place
@@ -119,13 +122,13 @@ func (m *member) join(ctx context.Context, g *goal) (err error) {
 	if m.client, err = kgo.NewClient(append(m.groupOptions(), kgo.WithContext(clientCtx))...); err != nil {
 		return err
 	}
-	m.log.Info("joining the group", zap.String("group", m.cfg.Kafka.Group), zap.Strings("topics", m.startTopics))
+	m.Log.Info("joining the group", zap.String("group", m.Config.Kafka.Group), zap.Strings("topics", m.startTopics))
 	return nil
 }
 
 func (m *member) groupOptions() []kgo.Opt {
-	cfg := m.cfg.Kafka
-	opts := slices.Concat(m.kafka, []kgo.Opt{
+	cfg := m.Config.Kafka
+	opts := slices.Concat(m.Connection, []kgo.Opt{
 		kgo.ConsumerGroup(cfg.Group),
 		kgo.Balancers(kgo.CooperativeStickyBalancer()),
 		kgo.SessionTimeout(cfg.SessionTimeout),
@@ -147,12 +150,12 @@ func (m *member) groupOptions() []kgo.Opt {
 	if cfg.InstanceID != "" {
 		opts = append(opts, kgo.InstanceID(cfg.InstanceID))
 	}
-	patterns := m.hasPatterns()
+	patterns := fetch.HasPatterns(m.Config.Routes)
 	if patterns {
 		opts = append(opts, kgo.ConsumeRegex())
 	}
 	var topics []string
-	for _, r := range m.cfg.Routes {
+	for _, r := range m.Config.Routes {
 		switch {
 		case r.TopicPattern != nil:
 			topics = append(topics, r.TopicPattern.String())
@@ -170,9 +173,9 @@ func (m *member) watchGroup() {
 	for m.ctx.Err() == nil {
 		m.client.PollFetches(m.ctx).EachError(func(topic string, _ int32, err error) {
 			if _, ofGroup := errors.AsType[*kgo.ErrGroupSession](err); ofGroup {
-				m.holds.set(groupSubject, Kafka, kafka.Explain(err))
+				m.holds.set(groupSubject, hold.Kafka, kafka.Explain(err))
 			} else if m.ctx.Err() == nil {
-				m.log.Warn("Kafka reports an error", zap.String("topic", topic), zap.Error(kafka.Explain(err)))
+				m.Log.Warn("Kafka reports an error", zap.String("topic", topic), zap.Error(kafka.Explain(err)))
 			}
 		})
 	}
@@ -183,14 +186,14 @@ func (m *member) watchTopics() {
 	// The client lists a pattern's topics only once it has found them.
 	for names := m.startTopics; m.ctx.Err() == nil; names = m.client.GetConsumeTopics() {
 		if len(names) > 0 {
-			topics, _ := describeTopics(m.ctx, m.client, names...) // each topic's own loop reports an outage
+			topics, _ := fetch.DescribeTopics(m.ctx, m.client, names...) // each topic's own loop reports an outage
 			for _, topic := range topics {
 				if topic.ErrorCode == 0 && topic.Topic != nil {
 					m.sawTopic(*topic.Topic, topic.TopicID)
 				}
 			}
 		}
-		sleep(m.ctx, inspectEvery)
+		wake.Sleep(m.ctx, inspectEvery)
 	}
 }
 
@@ -201,21 +204,21 @@ func (m *member) sawTopic(name string, id [16]byte) {
 		return
 	}
 	if before, known := m.topicIDs.Swap(name, id); known && before != id {
-		m.log.Warn("the topic was deleted and created again; reading the new one from its start", zap.String("topic", name))
+		m.Log.Warn("the topic was deleted and created again; reading the new one from its start", zap.String("topic", name))
 		m.client.PurgeTopicsFromConsuming(name)
 		m.client.AddConsumeTopics(name)
 	}
 }
 
 func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
-	m.holds.set(groupSubject, Kafka, nil)
+	m.holds.set(groupSubject, hold.Kafka, nil)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for name, ids := range added {
 		if len(ids) == 0 || m.ctx.Err() != nil {
 			continue
 		}
-		m.log.Info("assigned", zap.String("topic", name), zap.Int32s("partitions", ids))
+		m.Log.Info("assigned", zap.String("topic", name), zap.Int32s("partitions", ids))
 		t := m.topics[name]
 		if t == nil {
 			m.startTopicSeries(name)
@@ -228,29 +231,29 @@ func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]i
 }
 
 func (m *member) revoked(ctx context.Context, _ *kgo.Client, taken map[string][]int32) {
-	var cursors []*cursor
+	var cursors []*fetch.Cursor
 	m.eachTopicOf(taken, func(t *topic, ids []int32) { cursors = append(cursors, t.release(ids)...) })
 	if len(cursors) > 0 {
 		waitCtx, cancel := context.WithTimeout(ctx, handOverTimeout)
 		defer cancel()
 		for _, c := range cursors {
-			m.pipeline.awaitBatches(waitCtx, c)
+			m.pipeline.AwaitBatches(waitCtx, c)
 		}
 		commitCtx, cancel := context.WithTimeout(ctx, handOverTimeout)
 		defer cancel()
 		if err := m.commit(commitCtx); err != nil {
-			m.log.Info("the last commit failed; the next owner starts from the checkpoint", zap.Error(err))
+			m.Log.Info("the last commit failed; the next owner starts from the checkpoint", zap.Error(err))
 		}
 	}
 	m.eachTopicOf(taken, func(t *topic, ids []int32) {
-		m.log.Info("revoked", zap.String("topic", t.name), zap.Int32s("partitions", ids))
+		m.Log.Info("revoked", zap.String("topic", t.name), zap.Int32s("partitions", ids))
 		t.remove(ids)
 	})
 }
 
 func (m *member) lost(_ context.Context, _ *kgo.Client, taken map[string][]int32) {
 	m.eachTopicOf(taken, func(t *topic, ids []int32) {
-		m.log.Warn("lost partitions to the group", zap.String("topic", t.name), zap.Int32s("partitions", ids))
+		m.Log.Warn("lost partitions to the group", zap.String("topic", t.name), zap.Int32s("partitions", ids))
 		t.release(ids)
 		t.remove(ids)
 	})
@@ -275,33 +278,12 @@ func (m *member) leave(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 2*handOverTimeout)
 	defer cancel()
 	if err := m.commit(ctx); err != nil {
-		m.log.Warn("the last commit failed; the next start reads on from the checkpoint", zap.Error(err))
+		m.Log.Warn("the last commit failed; the next start reads on from the checkpoint", zap.Error(err))
 	}
 	if err := m.client.LeaveGroupContext(ctx); err != nil {
-		m.log.Warn("could not leave the group; its session will time out", zap.Error(err))
+		m.Log.Warn("could not leave the group; its session will time out", zap.Error(err))
 	}
 	m.closeClient()
 	m.client.Close()
-	m.log.Info("stopped", m.totals().fields()...)
-}
-
-// signal wakes one goroutine. Calls that come while it is busy count as one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// sleep waits for d, and reports whether ctx is still alive.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
+	m.Log.Info("stopped", m.Totals().Fields()...)
 }

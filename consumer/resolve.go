@@ -4,15 +4,17 @@ import (
 	"math"
 	"slices"
 
+	"oncesink/consumer/fetch"
+	"oncesink/internal/kafka"
 	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
 // facts is everything that decides where a topic's partitions resume.
 type facts struct {
-	log     topicLog
+	log     fetch.Log
 	stream  position.Stream
-	commits map[int32]commit
+	commits map[int32]kafka.Commit
 	stored  sink.Checkpoints
 	// start is where a new group begins in each partition.
 	start map[int32]int64
@@ -54,10 +56,10 @@ func (f facts) origin(partition int32) (position.Origin, basis) {
 	c, committed := f.commit(partition)
 	latest, placed := f.stored.Latest[partition]
 	switch {
-	case committed && c.ours && placed:
-		return position.Origin{ID: c.origin.ID, Offset: min(c.origin.Offset, latest.Origin.Offset)}, byCheckpoint
-	case committed && c.ours:
-		return c.origin, byCheckpoint
+	case committed && c.Ours && placed:
+		return position.Origin{ID: c.Origin.ID, Offset: min(c.Origin.Offset, latest.Origin.Offset)}, byCheckpoint
+	case committed && c.Ours:
+		return c.Origin, byCheckpoint
 	case placed:
 		return latest.Origin, byCheckpointAlone
 	case !f.newGroup():
@@ -87,8 +89,8 @@ func (f facts) choose(partition int32) (position.Checkpoint, basis) {
 		}
 	}
 	lowest.Origin.Offset = min(origin.Offset, lowest.Offset)
-	if c, committed := f.commit(partition); committed && !c.ours && basis == byCheckpointAlone && c.Offset < lowest.Offset {
-		return lowest.ResetTo(max(c.Offset, min(f.log.partitions[partition].start, lowest.Offset))), byOthersCommit
+	if c, committed := f.commit(partition); committed && !c.Ours && basis == byCheckpointAlone && c.Offset < lowest.Offset {
+		return lowest.ResetTo(max(c.Offset, min(f.log.Partitions[partition].Start, lowest.Offset))), byOthersCommit
 	}
 	return lowest, basis
 }
@@ -99,7 +101,7 @@ func (f facts) choose(partition int32) (position.Checkpoint, basis) {
 func (f facts) resolve(partition int32, truncatedAt int64) (r resolution) {
 	r.Checkpoint, r.basis = f.choose(partition)
 	if c, committed := f.commit(partition); committed && r.Offset < c.Offset {
-		if c.ours {
+		if c.Ours {
 			r.lostByPostgres = c.Offset
 		} else {
 			r.ignored = c.Offset
@@ -109,7 +111,7 @@ func (f facts) resolve(partition int32, truncatedAt int64) (r resolution) {
 		r.lostByKafka, r.Position = r.Offset, position.At(truncatedAt)
 		r.Origin.Offset = min(r.Origin.Offset, truncatedAt)
 	}
-	if start := f.log.partitions[partition].start; r.Offset < start {
+	if start := f.log.Partitions[partition].Start; r.Offset < start {
 		r.Position = position.At(start)
 	}
 	return r
@@ -121,7 +123,7 @@ type span struct{ from, to int64 }
 // removed returns the offsets that a table has yet to load, and that retention has taken.
 func (f facts) removed(table int, partition int32) []span {
 	origin, _ := f.origin(partition)
-	from, start := f.needs(table, partition, origin).Offset, f.log.partitions[partition].start
+	from, start := f.needs(table, partition, origin).Offset, f.log.Partitions[partition].Start
 	spans := []span{{from, start}}
 	if had, ok := f.stored.Tables[table][partition]; ok {
 		spans = []span{{from, min(had.Origin.Offset, start)}, {max(from, had.Offset), start}}
@@ -135,7 +137,7 @@ func (f facts) removed(table int, partition int32) []span {
 func (f facts) newRoute(table int, partition int32) bool {
 	latest, placed := f.stored.Latest[partition]
 	c, committed := f.commit(partition)
-	wentBack := committed && c.ours && (c.origin.ID != latest.Origin.ID || latest.Offset < c.Offset)
+	wentBack := committed && c.Ours && (c.Origin.ID != latest.Origin.ID || latest.Offset < c.Offset)
 	return placed && !wentBack && !f.stored.Dropped[table]
 }
 
@@ -153,9 +155,9 @@ func (f facts) losses(tables []*sink.Table, partition int32) (losses []sink.Loss
 }
 
 // commit returns a partition's commit, unless it was made on an earlier topic of this name.
-func (f facts) commit(partition int32) (commit, bool) {
+func (f facts) commit(partition int32) (kafka.Commit, bool) {
 	c, ok := f.commits[partition]
-	return c, ok && (!c.ours || c.topicID == f.stream.TopicID)
+	return c, ok && c.MadeOn(f.stream)
 }
 
 // newGroup reports whether oncesink has never read a topic of this name for the group.
@@ -164,7 +166,7 @@ func (f facts) newGroup() bool { return !f.committedBefore() && !f.stored.Known 
 // committedBefore reports whether any of the commits is ours.
 func (f facts) committedBefore() bool {
 	for _, c := range f.commits {
-		if c.ours {
+		if c.Ours {
 			return true
 		}
 	}
@@ -178,7 +180,7 @@ func (f facts) othersOrigins(owned func(int32) bool) []position.Checkpoint {
 		return nil
 	}
 	var checkpoints []position.Checkpoint
-	for partition := range f.log.partitions {
+	for partition := range f.log.Partitions {
 		if !owned(partition) {
 			checkpoint, _ := f.choose(partition)
 			checkpoints = append(checkpoints, checkpoint)

@@ -7,6 +7,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"oncesink/consumer/fetch"
+	"oncesink/internal/kafka"
 	"oncesink/internal/position"
 	"oncesink/sink"
 )
@@ -17,12 +19,12 @@ var (
 	originB                 = position.Origin{ID: "B", Offset: 40}
 )
 
-func ourCommit(origin position.Origin, offset int64) commit {
-	return commit{Position: position.Position{Offset: offset, Epoch: 3}, ours: true, origin: origin, topicID: thisTopic}
+func ourCommit(origin position.Origin, offset int64) kafka.Commit {
+	return kafka.Commit{Position: position.Position{Offset: offset, Epoch: 3}, Ours: true, Origin: origin, TopicID: thisTopic}
 }
 
-func foreignCommit(offset int64) commit {
-	return commit{Position: position.Position{Offset: offset, Epoch: 3}}
+func foreignCommit(offset int64) kafka.Commit {
+	return kafka.Commit{Position: position.Position{Offset: offset, Epoch: 3}}
 }
 
 // tableAt is a table whose partition 0 has a checkpoint.
@@ -44,13 +46,13 @@ var (
 	at50    = knownTables(tableAt(originA, 50))
 )
 
-type commits = map[int32]commit
+type commits = map[int32]kafka.Commit
 
 // newFacts has two partitions that hold offsets start to 100, where a new group begins at 90.
-func newFacts(start int64, commits map[int32]commit, stored sink.Checkpoints) facts {
-	r := logRange{start: start, end: 100, highWatermark: 100}
+func newFacts(start int64, commits map[int32]kafka.Commit, stored sink.Checkpoints) facts {
+	r := fetch.Extent{Start: start, End: 100, HighWatermark: 100}
 	return facts{
-		log:     topicLog{id: thisTopic, partitions: map[int32]logRange{0: r, 1: r}, count: 2},
+		log:     fetch.Log{ID: thisTopic, Partitions: map[int32]fetch.Extent{0: r, 1: r}, Count: 2},
 		stream:  position.Stream{TopicID: thisTopic},
 		commits: commits, stored: stored, start: map[int32]int64{0: 90, 1: 90},
 	}
@@ -69,7 +71,7 @@ func TestResolveFollowsTheDecisionTable(t *testing.T) {
 		return r
 	}
 	onEarlierTopic := ourCommit(originA, 50)
-	onEarlierTopic.topicID = earlierTopic
+	onEarlierTopic.TopicID = earlierTopic
 
 	for name, c := range map[string]struct {
 		commits               commits
@@ -190,7 +192,7 @@ func TestNewGroupSavesOriginsForOtherMembers(t *testing.T) {
 func TestResolvingAgainKeepsThePosition(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		offset, origin := rapid.Int64Range(0, 100), rapid.SampledFrom([]position.Origin{originA, originB})
-		commits := rapid.SampledFrom([]map[int32]commit{
+		commits := rapid.SampledFrom([]map[int32]kafka.Commit{
 			nil, {0: foreignCommit(offset.Draw(t, "reset"))}, {0: ourCommit(origin.Draw(t, "origin"), offset.Draw(t, "commit"))},
 		}).Draw(t, "commits")
 		tables := make([]map[int32]position.Checkpoint, rapid.IntRange(1, 3).Draw(t, "tables"))
@@ -209,7 +211,7 @@ func TestResolvingAgainKeepsThePosition(t *testing.T) {
 		if again := f.resolve(0, notTruncated); again.Offset != first.Offset {
 			t.Fatalf("after the claim: %+v, then %+v", first, again)
 		}
-		f.commits = map[int32]commit{0: parseCommit(first.Position, formatMetadata(thisTopic, first.Checkpoint))}
+		f.commits = map[int32]kafka.Commit{0: {Position: first.Position, Ours: true, Origin: first.Origin, TopicID: thisTopic}}
 		if again := f.resolve(0, notTruncated); again != (resolution{Checkpoint: first.Checkpoint}) {
 			t.Fatalf("after the commit: %+v, then %+v", first, again)
 		}

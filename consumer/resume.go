@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,12 @@ import (
 	"go.uber.org/zap"
 
 	"oncesink/config"
+	"oncesink/consumer/fetch"
+	"oncesink/consumer/route"
+	"oncesink/internal/hold"
+	"oncesink/internal/kafka"
 	"oncesink/internal/position"
+	"oncesink/internal/retry"
 	"oncesink/sink"
 )
 
@@ -24,7 +30,7 @@ func (t *topic) resume(ctx context.Context, due []*partition) error {
 	m := t.member
 	tables, err := t.reloadTables(ctx)
 	if err != nil {
-		return blame(Postgres, err)
+		return hold.Blame(hold.Postgres, err)
 	}
 	c, err := t.claim(ctx, tables, due)
 	for attempt := 1; attempt < claimAttempts && errors.Is(err, sink.ErrCheckpointMoved); attempt++ {
@@ -33,17 +39,19 @@ func (t *topic) resume(ctx context.Context, due []*partition) error {
 	if err != nil {
 		return err
 	}
-	if err := t.deliverLeftovers(ctx, c.ids); err != nil {
-		return err
+	for _, r := range t.routes {
+		if err := r.DeliverLeftovers(ctx, t.name, c.ids); err != nil {
+			return err
+		}
 	}
 
 	cursors := t.install(c.facts, c.ready, c.resolved)
 	if err := t.commitOrigins(ctx); err != nil {
 		for _, c := range cursors {
-			m.pipeline.stop(c, blame(Kafka, fmt.Errorf("commit the starting offsets: %w", err)))
+			m.pipeline.Stop(c, hold.Blame(hold.Kafka, fmt.Errorf("commit the starting offsets: %w", err)))
 		}
 	}
-	m.pipeline.start(cursors...)
+	m.pipeline.Start(cursors...)
 	t.failAll(c.leaderless, t.leaderless())
 	return nil
 }
@@ -62,19 +70,19 @@ func (t *topic) claim(ctx context.Context, tables []*sink.Table, due []*partitio
 	if err != nil {
 		return c, err
 	}
-	if c.facts, err = m.readFacts(ctx, m.client, log, tables, t.start()); err != nil {
+	if c.facts, err = readFacts(ctx, m.Set, m.client, log, tables, t.start()); err != nil {
 		return c, err
 	}
 	positions := map[int32]position.Position{}
 	for _, p := range due {
-		if _, led := log.partitions[p.id]; !led {
+		if _, led := log.Partitions[p.id]; !led {
 			c.leaderless = append(c.leaderless, p)
 			continue
 		}
 		chosen, _ := c.choose(p.id)
 		c.ready, c.ids, positions[p.id] = append(c.ready, p), append(c.ids, p.id), chosen.Position
 	}
-	truncated, err := log.truncations(ctx, m.client, positions)
+	truncated, err := log.Truncations(ctx, m.client, positions)
 	if err != nil {
 		return c, err
 	}
@@ -93,13 +101,13 @@ func (t *topic) claim(ctx context.Context, tables []*sink.Table, due []*partitio
 		c.resolved, claim.Checkpoints = append(c.resolved, r), append(claim.Checkpoints, r.Checkpoint)
 		claim.Losses = append(claim.Losses, c.losses(tables, p.id)...)
 	}
-	if err := m.db.Claim(ctx, claim); err != nil {
-		return c, blame(Postgres, err)
+	if err := m.DB.Claim(ctx, claim); err != nil {
+		return c, hold.Blame(hold.Postgres, err)
 	}
 	for i, p := range c.ready {
 		t.report(p, c.stream, c.resolved[i])
 	}
-	m.reportLosses(claim.Losses)
+	reportLosses(m.Set, claim.Losses)
 	t.deleted = nil
 	return c, nil
 }
@@ -109,14 +117,14 @@ func (t *topic) lostWithTopic(ctx context.Context, tables []*sink.Table) (losses
 	if t.deleted == nil {
 		return nil, nil
 	}
-	stream, err := t.member.stream(ctx, *t.deleted)
+	stream, err := t.member.Stream(ctx, *t.deleted)
 	if err != nil {
 		return nil, err
 	}
-	stored, err := t.member.db.Checkpoints(ctx, stream, tables)
+	stored, err := t.member.DB.Checkpoints(ctx, stream, tables)
 	for i, table := range stored.Tables {
 		for id, checkpoint := range table {
-			if end := t.deleted.partitions[id].end; checkpoint.Offset < end {
+			if end := t.deleted.Partitions[id].End; checkpoint.Offset < end {
 				losses = append(losses, sink.Loss{
 					Table: tables[i].Name, Topic: t.name, TopicID: stream.TopicID, Partition: id,
 					From: checkpoint.Offset, To: end, Cause: sink.LostWithTopic,
@@ -124,41 +132,41 @@ func (t *topic) lostWithTopic(ctx context.Context, tables []*sink.Table) (losses
 			}
 		}
 	}
-	return losses, blame(Postgres, err)
+	return losses, hold.Blame(hold.Postgres, err)
 }
 
 // reloadTables reads the catalog again: the database may be another than before.
 // One without the tables may be waiting for a restore, which a new oncesink schema would break.
 func (t *topic) reloadTables(ctx context.Context) (tables []*sink.Table, err error) {
-	ctx, cancel := context.WithTimeout(ctx, t.member.cfg.Postgres.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, t.member.Config.Postgres.Timeout)
 	defer cancel()
 	tables = make([]*sink.Table, len(t.routes))
 	for i, r := range t.routes {
-		if tables[i], err = r.reload(ctx); err != nil {
+		if tables[i], err = r.Reload(ctx); err != nil {
 			return nil, err
 		}
 	}
-	return tables, t.member.db.Migrate(ctx)
+	return tables, t.member.DB.Migrate(ctx)
 }
 
 // readFacts reads the checkpoints before the commits, and a claim holds only if they are
 // still the same after. So a checkpoint that is behind its commit has really gone back,
 // and a member that froze after it read a reset does not carry it out again.
-func (c *Consumer) readFacts(ctx context.Context, client *kgo.Client, log topicLog, tables []*sink.Table, start config.Start) (f facts, err error) {
+func readFacts(ctx context.Context, c *route.Set, client *kgo.Client, log fetch.Log, tables []*sink.Table, start config.Start) (f facts, err error) {
 	f.log = log
-	if f.stream, err = c.stream(ctx, log); err != nil {
+	if f.stream, err = c.Stream(ctx, log); err != nil {
 		return f, err
 	}
-	if f.stored, err = c.db.Checkpoints(ctx, f.stream, tables); err != nil && !sink.Unmigrated(err) {
-		return f, blame(Postgres, err)
+	if f.stored, err = c.DB.Checkpoints(ctx, f.stream, tables); err != nil && !sink.Unmigrated(err) {
+		return f, hold.Blame(hold.Postgres, err)
 	}
-	if f.commits, err = readCommits(ctx, client, f.stream.Group, log.name); err != nil || !f.newGroup() {
+	if f.commits, err = kafka.ReadCommits(ctx, client, f.stream.Group, log.Name); err != nil || !f.newGroup() {
 		return f, err
 	}
-	if err := log.whole(); err != nil {
+	if err := log.Whole(); err != nil {
 		return f, err
 	}
-	f.start, err = log.startOffsets(ctx, client, start)
+	f.start, err = log.StartOffsets(ctx, client, start)
 	return f, err
 }
 
@@ -167,22 +175,15 @@ func (t *topic) commitOrigins(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
 	defer cancel()
 	var refusal error
-	for {
-		err := t.member.commitTopics(ctx, t)
-		if err == nil {
-			return nil
-		}
-		if refusal == nil || ctx.Err() == nil {
-			refusal = err
-		}
-		if !sleep(ctx, firstRetry) {
-			return refusal
-		}
+	policy := retry.Policy{Passing: func(error) bool { return true }, Patience: handOverTimeout, Failed: func(err error) { refusal = err }}
+	if err := policy.Step(ctx, func(ctx context.Context) error { return t.member.commitTopics(ctx, t) }); err != nil {
+		return cmp.Or(refusal, err)
 	}
+	return nil
 }
 
 // install gives the partitions that are still owned their new cursors.
-func (t *topic) install(f facts, partitions []*partition, resolved []resolution) (cursors []*cursor) {
+func (t *topic) install(f facts, partitions []*partition, resolved []resolution) (cursors []*fetch.Cursor) {
 	m := t.member
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -191,17 +192,17 @@ func (t *topic) install(f facts, partitions []*partition, resolved []resolution)
 			continue
 		}
 		p.truncatedAt, p.inKafka, p.resumedAt = notTruncated, position.Checkpoint{}, time.Now()
-		if c, ok := f.commit(p.id); ok && c.ours {
-			p.inKafka = position.Checkpoint{Partition: p.id, Origin: c.origin, Position: c.Position}
+		if c, ok := f.commit(p.id); ok && c.Ours {
+			p.inKafka = position.Checkpoint{Partition: p.id, Origin: c.Origin, Position: c.Position}
 		}
-		p.cursor = newCursor(f.stream, resolved[i].Checkpoint, noEnd, func(stopped bool) {
+		p.cursor = fetch.NewCursor(f.stream, resolved[i].Checkpoint, fetch.NoEnd, func(stopped bool) {
 			if stopped {
-				t.wake.send()
+				t.wake.Send()
 			} else {
-				m.advanced.send()
+				m.advanced.Send()
 			}
 		})
-		m.pipeline.sawEnd(p.cursor, f.log.partitions[p.id].end)
+		m.pipeline.SawEnd(p.cursor, f.log.Partitions[p.id].End)
 		cursors = append(cursors, p.cursor)
 	}
 	return cursors
@@ -210,7 +211,7 @@ func (t *topic) install(f facts, partitions []*partition, resolved []resolution)
 // report logs and counts whatever is unusual about a resolution.
 func (t *topic) report(p *partition, stream position.Stream, r resolution) {
 	m := t.member
-	log := m.log.With(zap.String("topic", t.name), zap.Int32("partition", r.Partition))
+	log := m.Log.With(zap.String("topic", t.name), zap.Int32("partition", r.Partition))
 	offset := zap.Int64("offset", r.Offset)
 	switch r.basis {
 	case byOthersCommit:
@@ -223,19 +224,19 @@ func (t *topic) report(p *partition, stream position.Stream, r resolution) {
 		log.Info("the partition or its topic is new; reading from the start of the log", offset)
 	case byCheckpoint:
 		// What this member stored may not have reached Kafka yet.
-		if p.cursor != nil && p.cursor.stream.TopicID == stream.TopicID && r.lostByKafka == 0 {
-			if stored := m.pipeline.state(p.cursor).stored.Offset; r.Offset < stored {
+		if p.cursor != nil && p.cursor.Stream.TopicID == stream.TopicID && r.lostByKafka == 0 {
+			if stored := m.pipeline.State(p.cursor).Stored.Offset; r.Offset < stored {
 				r.lostByPostgres = max(r.lostByPostgres, stored)
 			}
 		}
 	}
 	if r.lostByPostgres > r.Offset {
-		m.metrics.Rewinds.WithLabelValues(t.name, string(Postgres)).Inc()
+		m.Metrics.Rewinds.WithLabelValues(t.name, string(hold.Postgres)).Inc()
 		log.Warn("Postgres is behind what was committed, as after a restore or with a new table; reading again",
 			zap.Int64("from_offset", r.Offset), zap.Int64("to_offset", r.lostByPostgres))
 	}
 	if r.lostByKafka > 0 {
-		m.metrics.Rewinds.WithLabelValues(t.name, string(Kafka)).Inc()
+		m.Metrics.Rewinds.WithLabelValues(t.name, string(hold.Kafka)).Inc()
 		log.Error("Kafka's log was truncated; reading the records that took the place of the lost ones",
 			zap.Int64("from_offset", r.Offset), zap.Int64("to_offset", r.lostByKafka))
 	}
@@ -246,14 +247,14 @@ func (t *topic) report(p *partition, stream position.Stream, r resolution) {
 }
 
 // reportLosses logs and counts losses that have been stored.
-func (c *Consumer) reportLosses(losses []sink.Loss) {
+func reportLosses(c *route.Set, losses []sink.Loss) {
 	for _, l := range losses {
 		message := "retention removed records before they were read; reading on from the start of the log"
 		if l.Cause == sink.LostWithTopic {
 			message = "the topic was deleted with records that had not been read"
 		}
-		c.metrics.RetentionGaps.WithLabelValues(l.Topic).Inc()
-		c.log.Error(message, zap.String("table", l.Table), zap.String("topic", l.Topic), zap.Int32("partition", l.Partition),
+		c.Metrics.RetentionGaps.WithLabelValues(l.Topic).Inc()
+		c.Log.Error(message, zap.String("table", l.Table), zap.String("topic", l.Topic), zap.Int32("partition", l.Partition),
 			zap.Int64("from_offset", l.From), zap.Int64("to_offset", l.To))
 	}
 }

@@ -13,11 +13,11 @@ import (
 // subscribe learns which topics each route had when the group first ran it.
 // Kafka does not say when a topic was created, so Postgres keeps the list.
 func (m *member) subscribe(ctx context.Context) (err error) {
-	if !m.cfg.Kafka.Start.Latest {
+	if !m.Config.Kafka.Start.Latest {
 		return nil
 	}
 	var now []sink.Subscription
-	for _, r := range m.cfg.Routes {
+	for _, r := range m.Config.Routes {
 		s := sink.Subscription{Source: r.Topic}
 		if r.TopicPattern != nil {
 			s.Source = r.TopicPattern.String()
@@ -25,7 +25,7 @@ func (m *member) subscribe(ctx context.Context) (err error) {
 		s.Topics = slices.DeleteFunc(slices.Clone(m.startTopics), func(name string) bool { return !r.Matches(name) })
 		now = append(now, s)
 	}
-	m.subscriptions, err = m.db.Subscribe(ctx, m.cfg.Kafka.Group, now)
+	m.subscriptions, err = m.DB.Subscribe(ctx, m.Config.Kafka.Group, now)
 	return err
 }
 
@@ -36,7 +36,7 @@ func (t *topic) start() config.Start {
 	if slices.ContainsFunc(t.member.subscriptions, awaited) {
 		return config.Start{}
 	}
-	return t.member.cfg.Kafka.Start
+	return t.member.Config.Kafka.Start
 }
 
 // covers reports whether a subscription's source takes a topic. Patterns are anchored, and no topic's name has a ^.

@@ -9,7 +9,12 @@ import (
 
 	"go.uber.org/zap"
 
+	"oncesink/consumer/fetch"
+	"oncesink/consumer/route"
+	"oncesink/internal/hold"
+	"oncesink/internal/kafka"
 	"oncesink/internal/position"
+	"oncesink/internal/retry"
 	"oncesink/sink"
 )
 
@@ -18,7 +23,7 @@ const (
 	inspectEvery = 3 * time.Second
 	// provenAfter is how long a cursor with nothing to read must last to end a
 	// hold. A fetch that is refused has come back by then.
-	provenAfter = 2 * fetchWait
+	provenAfter = 2 * fetch.FetchWait
 	// settleEvery is how often a stopped cursor's unfinished batches are looked at.
 	settleEvery = 20 * time.Millisecond
 )
@@ -28,14 +33,14 @@ const (
 func (t *topic) run(ctx context.Context) {
 	nextInspection := time.Now().Add(inspectEvery)
 	var inspection error
-	turn := t.member.newTask("the loop of topic "+t.name, len(t.routes))
-	defer turn.end()
+	turn := t.member.watchdog.NewTask("the loop of topic "+t.name, len(t.routes))
+	defer turn.End()
 	for ctx.Err() == nil {
-		turn.begin()
+		turn.Begin()
 		due, nextRetry, failure := t.survey()
 		// Reported first: where attempts are slow to fail, there is always work due.
 		if t.ownsAny() {
-			t.member.holds.set(topicSubject(t.name), Postgres, cmp.Or(failure, inspection))
+			t.member.holds.set(topicSubject(t.name), hold.Postgres, cmp.Or(failure, inspection))
 		} else {
 			t.member.holds.forget(topicSubject(t.name))
 		}
@@ -62,41 +67,41 @@ func (t *topic) run(ctx context.Context) {
 func (t *topic) survey() (due []*partition, nextRetry time.Duration, failure error) {
 	nextRetry = inspectEvery
 	var stopped error
-	t.each(func(p *partition, state cursorState) {
+	t.each(func(p *partition, state fetch.CursorState) {
 		if p.released {
 			return
 		}
 		if p.cursor != nil && p.failed != p.cursor {
-			atEnd := !state.stopped && state.idle() && state.stored.Offset >= t.log.partitions[p.id].end
+			atEnd := !state.Stopped && state.Idle() && state.Stored.Offset >= t.log.Partitions[p.id].End
 			unproven := provenAfter - time.Since(p.resumedAt)
-			if atEnd && unproven <= 0 || state.stored != p.cursor.start.Position {
+			if atEnd && unproven <= 0 || state.Stored != p.cursor.Start.Position {
 				p.failures, p.failure = 0, nil
-			} else if p.failures > 0 && !state.stopped {
-				nextRetry = min(nextRetry, max(unproven, firstRetry))
+			} else if p.failures > 0 && !state.Stopped {
+				nextRetry = min(nextRetry, max(unproven, retry.FirstPause))
 			}
-			if state.stopped {
+			if state.Stopped {
 				if p.failures == 0 {
-					stopped = state.cause
+					stopped = state.Cause
 				}
 				p.failed = p.cursor
-				p.fail(state.cause)
+				p.fail(state.Cause)
 			}
 		}
 		if p.failure != nil {
 			failure = p.failure
 		}
 		wait := time.Until(p.retryAt)
-		if state.unfinished > 0 {
+		if state.Unfinished > 0 {
 			wait = max(wait, settleEvery) // they may yet move the checkpoint
 		}
-		if state.stopped && wait <= 0 {
+		if state.Stopped && wait <= 0 {
 			due = append(due, p)
-		} else if state.stopped {
+		} else if state.Stopped {
 			nextRetry = min(nextRetry, wait)
 		}
 	})
 	if stopped != nil {
-		t.member.log.Warn("interrupted; reading on from the checkpoint", zap.String("topic", t.name), zap.Error(stopped))
+		t.member.Log.Warn("interrupted; reading on from the checkpoint", zap.String("topic", t.name), zap.Error(stopped))
 	}
 	return due, nextRetry, failure
 }
@@ -110,32 +115,32 @@ func (t *topic) failAll(partitions []*partition, err error) {
 }
 
 // refreshLog asks the brokers about the topic, and stops the cursors of an earlier topic of its name.
-func (t *topic) refreshLog(ctx context.Context) (topicLog, error) {
+func (t *topic) refreshLog(ctx context.Context) (fetch.Log, error) {
 	m := t.member
-	log, err := readLog(ctx, m.client, t.name)
+	log, err := fetch.ReadLog(ctx, m.client, t.name)
 	if err != nil {
 		return log, err
 	}
-	m.sawTopic(t.name, log.id)
+	m.sawTopic(t.name, log.ID)
 	t.mu.Lock()
 	before := t.log
 	// During an upgrade, some brokers give the id and others do not.
-	log.id = cmp.Or(log.id, before.id)
+	log.ID = cmp.Or(log.ID, before.ID)
 	t.log = log
 	t.mu.Unlock()
-	if before.name == "" || before.id == log.id {
+	if before.Name == "" || before.ID == log.ID {
 		return log, nil
 	}
 	var cause error
-	if recreated(before.id, log.id) {
-		t.deleted, cause = &before, blame(Kafka, errTopicRecreated)
+	if fetch.Recreated(before.ID, log.ID) {
+		t.deleted, cause = &before, hold.Blame(hold.Kafka, fetch.ErrTopicRecreated)
 	}
-	t.each(func(p *partition, _ cursorState) {
+	t.each(func(p *partition, _ fetch.CursorState) {
 		if cause != nil {
 			p.truncatedAt = notTruncated
 		}
 		if p.cursor != nil {
-			m.pipeline.stop(p.cursor, cause)
+			m.pipeline.Stop(p.cursor, cause)
 		}
 	})
 	return log, nil
@@ -145,12 +150,12 @@ func (t *topic) refreshLog(ctx context.Context) (topicLog, error) {
 // With no record to write, nothing else would notice a restored database, or a
 // partition that has lost its leader.
 func (t *topic) inspect(ctx context.Context) error {
-	idle := map[*cursor]position.Position{}
+	idle := map[*fetch.Cursor]position.Position{}
 	var owned []int32
-	t.each(func(p *partition, state cursorState) {
+	t.each(func(p *partition, state fetch.CursorState) {
 		owned = append(owned, p.id)
-		if !state.stopped && state.idle() {
-			idle[p.cursor] = state.stored
+		if !state.Stopped && state.Idle() {
+			idle[p.cursor] = state.Stored
 		}
 	})
 	if len(owned) == 0 {
@@ -164,7 +169,7 @@ func (t *topic) inspect(ctx context.Context) error {
 		t.compareIdle(ctx, log, idle)
 	}
 	for _, id := range owned {
-		if _, led := log.partitions[id]; !led {
+		if _, led := log.Partitions[id]; !led {
 			return t.leaderless()
 		}
 	}
@@ -172,36 +177,28 @@ func (t *topic) inspect(ctx context.Context) error {
 }
 
 func (t *topic) leaderless() error {
-	return blame(Kafka, fmt.Errorf("topic %s: %w", t.name, errNoLeader))
+	return hold.Blame(hold.Kafka, fmt.Errorf("topic %s: %w", t.name, fetch.ErrNoLeader))
 }
 
-func (t *topic) compareIdle(ctx context.Context, log topicLog, idle map[*cursor]position.Position) {
+func (t *topic) compareIdle(ctx context.Context, log fetch.Log, idle map[*fetch.Cursor]position.Position) {
 	m := t.member
-	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kafka.Timeout)
 	defer cancel()
 	var stored sink.Checkpoints
-	stream, err := m.stream(ctx, log)
+	stream, err := m.Stream(ctx, log)
 	if err == nil {
-		stored, err = m.db.Checkpoints(ctx, stream, currentTables(t.routes))
+		stored, err = m.DB.Checkpoints(ctx, stream, route.Tables(t.routes))
 	}
 	for c, at := range idle {
-		m.pipeline.sawEnd(c, log.partitions[c.start.Partition].end)
-		if now := m.pipeline.state(c); !now.idle() || now.stored != at {
+		m.pipeline.SawEnd(c, log.Partitions[c.Start.Partition].End)
+		if now := m.pipeline.State(c); !now.Idle() || now.Stored != at {
 			continue
 		}
 		moved := slices.ContainsFunc(stored.Tables, func(table map[int32]position.Checkpoint) bool {
-			return table[c.start.Partition] != c.checkpointAt(at)
+			return table[c.Start.Partition] != c.CheckpointAt(at)
 		})
 		if err != nil || moved {
-			m.pipeline.stop(c, blame(Postgres, cmp.Or(err, sink.ErrCheckpointMoved)))
+			m.pipeline.Stop(c, hold.Blame(hold.Postgres, cmp.Or(err, sink.ErrCheckpointMoved)))
 		}
 	}
-}
-
-func currentTables(routes []*route) []*sink.Table {
-	tables := make([]*sink.Table, len(routes))
-	for i, r := range routes {
-		tables[i] = r.table.Load().Table
-	}
-	return tables
 }

@@ -7,30 +7,36 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/cenkalti/backoff/v5"
+
+	"oncesink/consumer/fetch"
+	"oncesink/consumer/route"
 	"oncesink/internal/position"
+	"oncesink/internal/retry"
+	"oncesink/internal/wake"
 )
 
 // topic holds the partitions of one topic that the member owns.
 type topic struct {
 	member *member
 	name   string
-	routes []*route
+	routes []*route.Route
 	// wake is sent when a partition needs a cursor.
-	wake signal
+	wake wake.Signal
 	// deleted is the last word on an earlier topic of this name, until its losses are stored. Only run uses it.
-	deleted *topicLog
+	deleted *fetch.Log
 
 	mu    sync.Mutex
 	owned map[int32]*partition
 	// log is the latest word from the brokers.
-	log topicLog
+	log fetch.Log
 }
 
 // partition is one spell of ownership. Its fields are guarded by the topic's lock.
 type partition struct {
 	id int32
 	// cursor is nil until the partition is first resolved.
-	cursor *cursor
+	cursor *fetch.Cursor
 	// released is set when the group has asked for the partition back.
 	released bool
 	// inKafka is the checkpoint that was last committed.
@@ -38,8 +44,9 @@ type partition struct {
 	// failure is why the partition is held, until it moves again.
 	failure error
 	// failed is the cursor whose stop has been noted.
-	failed   *cursor
+	failed   *fetch.Cursor
 	failures int
+	pauses   backoff.BackOff
 	retryAt  time.Time
 	// resumedAt is when the cursor was made.
 	resumedAt time.Time
@@ -49,7 +56,7 @@ type partition struct {
 }
 
 func newTopic(m *member, name string) *topic {
-	return &topic{member: m, name: name, routes: m.routesOf(name), wake: newSignal(), owned: map[int32]*partition{}}
+	return &topic{member: m, name: name, routes: m.Of(name), wake: wake.NewSignal(), owned: map[int32]*partition{}}
 }
 
 func (t *topic) add(ids []int32) {
@@ -60,17 +67,17 @@ func (t *topic) add(ids []int32) {
 			t.owned[id] = &partition{id: id, truncatedAt: notTruncated}
 		}
 	}
-	t.wake.send()
+	t.wake.Send()
 }
 
 // release stops reading the partitions and returns their cursors. Their positions can still be committed.
-func (t *topic) release(ids []int32) (cursors []*cursor) {
+func (t *topic) release(ids []int32) (cursors []*fetch.Cursor) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, id := range ids {
 		if p := t.owned[id]; p != nil {
 			if p.released = true; p.cursor != nil {
-				t.member.pipeline.stop(p.cursor, nil)
+				t.member.pipeline.Stop(p.cursor, nil)
 				cursors = append(cursors, p.cursor)
 			}
 		}
@@ -84,7 +91,7 @@ func (t *topic) remove(ids []int32) {
 	for _, id := range ids {
 		delete(t.owned, id)
 	}
-	t.wake.send()
+	t.wake.Send()
 }
 
 func (t *topic) ownsAny() bool {
@@ -94,13 +101,13 @@ func (t *topic) ownsAny() bool {
 }
 
 // each visits the owned partitions under the lock. One with no cursor yet counts as stopped.
-func (t *topic) each(visit func(*partition, cursorState)) {
+func (t *topic) each(visit func(*partition, fetch.CursorState)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, p := range t.owned {
-		state := cursorState{stopped: true}
+		state := fetch.CursorState{Stopped: true}
 		if p.cursor != nil {
-			state = t.member.pipeline.state(p.cursor)
+			state = t.member.pipeline.State(p.cursor)
 		}
 		visit(p, state)
 	}
@@ -115,12 +122,12 @@ type uncommitted struct {
 }
 
 func (t *topic) uncommitted() (pending []uncommitted) {
-	t.each(func(p *partition, state cursorState) {
-		if p.cursor == nil || p.cursor.stream.BrokerID != t.log.id {
+	t.each(func(p *partition, state fetch.CursorState) {
+		if p.cursor == nil || p.cursor.Stream.BrokerID != t.log.ID {
 			return
 		}
-		if checkpoint := p.cursor.checkpointAt(state.stored); checkpoint != p.inKafka {
-			pending = append(pending, uncommitted{checkpoint, t, p.cursor.stream, p})
+		if checkpoint := p.cursor.CheckpointAt(state.Stored); checkpoint != p.inKafka {
+			pending = append(pending, uncommitted{checkpoint, t, p.cursor.Stream, p})
 		}
 	})
 	return pending
@@ -132,11 +139,6 @@ func (u uncommitted) done() {
 	u.partition.inKafka = u.Checkpoint
 }
 
-const (
-	firstRetry = 100 * time.Millisecond
-	lastRetry  = 3 * time.Second
-)
-
 // fail holds the partition, for twice as long each time. The first retry is
 // immediate and quiet: most failures, such as a connection that was closed or a
 // position that was reset, are over by then.
@@ -144,9 +146,11 @@ func (p *partition) fail(err error) {
 	if loss, ok := errors.AsType[*kgo.ErrDataLoss](err); ok {
 		p.truncatedAt = min(p.truncatedAt, loss.ResetTo)
 	}
-	if p.failures > 0 {
+	if p.failures == 0 {
+		p.pauses = retry.Pauses()
+	} else {
 		p.failure = err
-		p.retryAt = time.Now().Add(min(firstRetry<<min(p.failures-1, 10), lastRetry))
+		p.retryAt = time.Now().Add(p.pauses.NextBackOff())
 	}
 	p.failures++
 }

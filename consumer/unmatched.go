@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"oncesink/internal/wake"
 )
 
 // A source may be optional, so it is reported only after this many records lack it, or this long after the first did.
@@ -17,10 +19,10 @@ func (m *member) warnOfUnmatched() {
 	type routeColumn struct{ route, column string }
 	since, warned := map[routeColumn]time.Time{}, map[routeColumn]bool{}
 	for running := true; running; {
-		running = sleep(m.ctx, time.Second)
-		for _, r := range m.routes {
-			for _, u := range r.table.Load().Plan.Unmatched() {
-				at := routeColumn{r.cfg.Name, u.Column}
+		running = wake.Sleep(m.ctx, time.Second)
+		for _, r := range m.Routes {
+			for _, u := range r.Table().Plan.Unmatched() {
+				at := routeColumn{r.Config.Name, u.Column}
 				if since[at].IsZero() {
 					since[at] = time.Now()
 				}
@@ -28,7 +30,7 @@ func (m *member) warnOfUnmatched() {
 					continue
 				}
 				warned[at] = true
-				r.log.Warn("no record has had a column's source, so the column gets no value; check its entry under columns",
+				r.Log.Warn("no record has had a column's source, so the column gets no value; check its entry under columns",
 					zap.String("column", u.Column), zap.String("source", u.Source),
 					zap.Int64("records", u.Records), zap.String("nearest", u.Nearest))
 			}

@@ -10,7 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"oncesink/config"
-	"oncesink/consumer"
+	"oncesink/consumer/repair"
+	"oncesink/consumer/route"
 	"oncesink/internal/ui"
 	"oncesink/sink"
 )
@@ -68,10 +69,10 @@ func (f *letterFlags) filter(cmd *cobra.Command) (cfg *config.Config, filter sin
 		return nil, filter, err
 	}
 	filter = sink.LetterFilter{Topics: f.topics, Reason: f.reason, IDs: f.ids}
-	if filter.Since, err = parseFlag(cmd, "since", ui.ParseTime); err != nil {
+	if filter.Since, err = parseFlag(cmd, "since", repair.ParseTime); err != nil {
 		return nil, filter, err
 	}
-	if filter.Until, err = parseFlag(cmd, "until", ui.ParseTime); err != nil {
+	if filter.Until, err = parseFlag(cmd, "until", repair.ParseTime); err != nil {
 		return nil, filter, err
 	}
 	if !filter.Until.IsZero() && !filter.Since.Before(filter.Until) {
@@ -156,8 +157,8 @@ func (f *letterFlags) retry(cmd *cobra.Command) error {
 		}
 	}
 	began := time.Now()
-	var counts []consumer.RouteCounts
-	failure := f.withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) (err error) {
+	var counts []route.Result
+	failure := f.withConsumer(cmd, cfg, func(c *repair.Repairer, progress *ui.Progress) (err error) {
 		counts, err = c.Retry(cmd.Context(), filter, progress)
 		return err
 	})

@@ -14,7 +14,7 @@ import (
 
 	"oncesink/cmd/oncesink/internal/infer"
 	"oncesink/config"
-	"oncesink/consumer"
+	"oncesink/consumer/fetch"
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
 	"oncesink/internal/ui"
@@ -183,7 +183,7 @@ func propose(ctx context.Context, cfg *config.Config, db *sink.DB, size int, log
 			return nil, err
 		}
 	}
-	reader, err := consumer.NewReader(cfg, log)
+	reader, err := fetch.NewReader(cfg, log)
 	if err != nil {
 		return nil, err
 	}

@@ -9,8 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"oncesink/config"
-	"oncesink/consumer"
-	"oncesink/internal/audit"
+	"oncesink/consumer/repair"
+	"oncesink/consumer/repair/audit"
+	"oncesink/consumer/route"
 	"oncesink/internal/ui"
 )
 
@@ -63,7 +64,7 @@ type replayReport struct {
 	Resumed  bool `json:"resumed"`
 	Finished bool `json:"finished"`
 	restoration
-	*consumer.Scope
+	*repair.Scope
 }
 
 func (f *replayFlags) run(cmd *cobra.Command) error {
@@ -85,12 +86,12 @@ func (f *replayFlags) run(cmd *cobra.Command) error {
 		return f.runFill(cmd, cfg, sel)
 	}
 	began := time.Now()
-	var replayed *consumer.Replayed
-	failure := f.withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) (err error) {
+	var replayed *repair.Replayed
+	failure := f.withConsumer(cmd, cfg, func(c *repair.Repairer, progress *ui.Progress) (err error) {
 		if f.dryRun {
-			replayed, err = audit.DryRun(cmd.Context(), c, cfg.Routes, consumer.InspectOptions{Selection: sel, Rate: int(f.rate), Progress: progress})
+			replayed, err = audit.DryRun(cmd.Context(), c, cfg.Routes, repair.InspectOptions{Selection: sel, Rate: int(f.rate), Progress: progress})
 		} else {
-			replayed, err = c.Replay(cmd.Context(), consumer.ReplayOptions{Selection: sel, Rate: int(f.rate), Restart: f.restart, Progress: progress})
+			replayed, err = c.Replay(cmd.Context(), repair.ReplayOptions{Selection: sel, Rate: int(f.rate), Restart: f.restart, Progress: progress})
 		}
 		return err
 	})
@@ -115,7 +116,7 @@ func resumable(failure error) error {
 
 // rangeRemoved fails a replay that could not read all that it was asked to. To
 // start at earliest is to ask only for what Kafka has at that moment.
-func rangeRemoved(scope *consumer.Scope) error {
+func rangeRemoved(scope *repair.Scope) error {
 	offsets := ui.Plural(scope.RemovedLen(), "offset")
 	const hint = "the rest was read, and --from earliest asks for no more than Kafka has"
 	switch from := scope.Selection.From; {
@@ -143,7 +144,7 @@ func (r replayReport) mostlyRejected() error {
 	return errors.Join(problems...)
 }
 
-func describeReplayScope(scope *consumer.Scope, resumed bool) string {
+func describeReplayScope(scope *repair.Scope, resumed bool) string {
 	if resumed {
 		return describeScope(scope) + "Resumed an interrupted replay: the counts leave out what it had read.\n"
 	}
@@ -179,7 +180,7 @@ type restoration struct {
 	Routes []routeRestoration `json:"routes"`
 }
 
-func newRestoration(routes []consumer.RouteCounts) (all restoration) {
+func newRestoration(routes []route.Result) (all restoration) {
 	for _, r := range routes {
 		all.Routes = append(all.Routes, routeRestoration{r.Route, r.Table, outcomeCounts{r.Inserted, r.Duplicates, r.Rejected, r.Skipped}})
 		all.Restored += r.Inserted

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"oncesink/config"
-	"oncesink/consumer"
+	"oncesink/consumer/repair"
 	"oncesink/internal/ui"
 )
 
@@ -19,21 +19,21 @@ type fillReport struct {
 	DryRun   bool `json:"dry_run"`
 	Resumed  bool `json:"resumed"`
 	Finished bool `json:"finished"`
-	consumer.FillCounts
-	Routes []*consumer.RouteFill `json:"routes"`
-	*consumer.Scope
+	repair.FillCounts
+	Routes []*repair.RouteFill `json:"routes"`
+	*repair.Scope
 }
 
-func (f *replayFlags) runFill(cmd *cobra.Command, cfg *config.Config, sel consumer.Selection) (err error) {
+func (f *replayFlags) runFill(cmd *cobra.Command, cfg *config.Config, sel repair.Selection) (err error) {
 	cfg.Redis = config.Redis{}
-	opts := consumer.FillOptions{DryRun: f.dryRun}
+	opts := repair.FillOptions{DryRun: f.dryRun}
 	for _, name := range f.fill {
 		opts.Columns = append(opts.Columns, strings.TrimSpace(name))
 	}
 	began := time.Now()
-	var filled *consumer.Filled
-	failure := f.withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) (err error) {
-		opts.ReplayOptions = consumer.ReplayOptions{Selection: sel, Rate: int(f.rate), Restart: f.restart, Progress: progress}
+	var filled *repair.Filled
+	failure := f.withConsumer(cmd, cfg, func(c *repair.Repairer, progress *ui.Progress) (err error) {
+		opts.ReplayOptions = repair.ReplayOptions{Selection: sel, Rate: int(f.rate), Restart: f.restart, Progress: progress}
 		filled, err = c.Fill(cmd.Context(), opts)
 		return err
 	})

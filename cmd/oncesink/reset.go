@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"oncesink/consumer"
+	"oncesink/consumer/repair"
 	"oncesink/internal/ui"
 )
 
@@ -57,7 +58,7 @@ func (f *resetFlags) run(cmd *cobra.Command) error {
 	if len(f.routes) > 0 {
 		return usageError{errors.New("a reset moves all routes of a topic; choose with --topic, not --route")}
 	}
-	to, err := parseFlag(cmd, "to", consumer.ParseBound)
+	to, err := parseFlag(cmd, "to", repair.ParseBound)
 	if err != nil {
 		return err
 	}
@@ -65,8 +66,8 @@ func (f *resetFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	return f.withConsumer(cmd, cfg, func(c *consumer.Consumer, _ *ui.Progress) error {
-		reset, err := c.PlanReset(cmd.Context(), consumer.Selection{To: to, Topics: f.topics, Partitions: f.partitions})
+	return f.withConsumer(cmd, cfg, func(c *repair.Repairer, _ *ui.Progress) error {
+		reset, err := consumer.PlanReset(cmd.Context(), c, repair.Selection{To: to, Topics: f.topics, Partitions: f.partitions})
 		if err != nil {
 			return err
 		}

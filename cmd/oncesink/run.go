@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"oncesink/consumer"
+	"oncesink/consumer/route"
 	"oncesink/internal/metrics"
 	"oncesink/internal/ui"
 	"oncesink/sink"
@@ -101,7 +102,7 @@ type runReport struct {
 type runRouteReport struct {
 	Route string `json:"route"`
 	Table string `json:"table"`
-	consumer.Counts
+	route.Counts
 }
 
 func (f *runFlags) catchUp(cmd *cobra.Command, c *consumer.Consumer) error {

@@ -12,9 +12,8 @@ import (
 	"go.uber.org/zap"
 
 	"oncesink/config"
-	"oncesink/consumer"
+	"oncesink/consumer/repair"
 	"oncesink/internal/logging"
-	"oncesink/internal/metrics"
 	"oncesink/internal/ui"
 )
 
@@ -135,12 +134,12 @@ func (f *rangeFlags) register(cmd *cobra.Command, s *settings, fromDefault strin
 	suggest(cmd, "rate")
 }
 
-func (f *rangeFlags) selection(cmd *cobra.Command) (sel consumer.Selection, err error) {
+func (f *rangeFlags) selection(cmd *cobra.Command) (sel repair.Selection, err error) {
 	if err := refuseEmpty(cmd, "route", "topic", "ignore", "fill"); err != nil {
 		return sel, err
 	}
 	sel.Topics, sel.Partitions, sel.Now = f.topics, f.partitions, time.Now().Truncate(time.Millisecond)
-	parse := func(text string, _ time.Time) (consumer.Bound, error) { return consumer.ParseBound(text, sel.Now) }
+	parse := func(text string, _ time.Time) (repair.Bound, error) { return repair.ParseBound(text, sel.Now) }
 	if sel.From, err = parseFlag(cmd, "from", parse); err == nil {
 		sel.To, err = parseFlag(cmd, "to", parse)
 	}
@@ -159,7 +158,7 @@ func refuseEmpty(cmd *cobra.Command, flags ...string) error {
 }
 
 // ignoredColumns returns the columns that --ignore names, as the tables spell them.
-func ignoredColumns(c *consumer.Consumer, names []string) (columns []string, err error) {
+func ignoredColumns(c *repair.Repairer, names []string) (columns []string, err error) {
 	for _, name := range names {
 		before := len(columns)
 		for _, table := range c.Tables() {
@@ -200,7 +199,7 @@ func parseFlag[T any](cmd *cobra.Command, name string, parse func(string, time.T
 }
 
 // withConsumer does work that has an end, with a progress display in place of the log's info lines.
-func (f *routeFlags) withConsumer(cmd *cobra.Command, cfg *config.Config, work func(*consumer.Consumer, *ui.Progress) error) error {
+func (f *routeFlags) withConsumer(cmd *cobra.Command, cfg *config.Config, work func(*repair.Repairer, *ui.Progress) error) error {
 	progress := ui.NewProgress(cmd.ErrOrStderr())
 	defer progress.Stop()
 	logCfg := cfg.Log
@@ -211,12 +210,12 @@ func (f *routeFlags) withConsumer(cmd *cobra.Command, cfg *config.Config, work f
 	if log.Level() == zap.InfoLevel {
 		log = log.WithOptions(zap.IncreaseLevel(zap.WarnLevel))
 	}
-	c, err := consumer.NewAmong(cmd.Context(), cfg, f.configured, log, metrics.New())
+	c, err := repair.New(cmd.Context(), cfg, f.configured, log)
 	if err == nil {
 		defer c.Close()
 		err = work(c, progress)
 	}
-	if _, ok := errors.AsType[*consumer.SelectionError](err); ok {
+	if _, ok := errors.AsType[*repair.SelectionError](err); ok {
 		return usageError{err}
 	}
 	if err != nil && cmd.Context().Err() != nil {
@@ -226,7 +225,7 @@ func (f *routeFlags) withConsumer(cmd *cobra.Command, cfg *config.Config, work f
 }
 
 // describeScope says what was read, and what was left out.
-func describeScope(scope *consumer.Scope) string {
+func describeScope(scope *repair.Scope) string {
 	sel := scope.Selection
 	var text strings.Builder
 	fmt.Fprintf(&text, "Range: %s in %s", ui.Plural(scope.Len(), "offset"), ui.Plural(len(scope.Ranges), "partition"))

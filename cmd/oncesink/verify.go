@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"oncesink/config"
-	"oncesink/consumer"
-	"oncesink/internal/audit"
+	"oncesink/consumer/repair"
+	"oncesink/consumer/repair/audit"
 	"oncesink/internal/logging"
 	"oncesink/internal/ui"
 )
@@ -77,13 +77,13 @@ func (f *verifyFlags) run(cmd *cobra.Command) error {
 	}
 	cfg.Redis = config.Redis{}
 	var report *audit.Report
-	err = f.withConsumer(cmd, cfg, func(c *consumer.Consumer, progress *ui.Progress) error {
+	err = f.withConsumer(cmd, cfg, func(c *repair.Repairer, progress *ui.Progress) error {
 		ignored, err := ignoredColumns(c, f.ignore)
 		if err != nil {
 			return err
 		}
 		report, err = audit.Verify(cmd.Context(), c, cfg.Routes, audit.Options{
-			InspectOptions: consumer.InspectOptions{Selection: sel, Ignored: ignored, Rate: int(f.rate), Progress: progress},
+			InspectOptions: repair.InspectOptions{Selection: sel, Ignored: ignored, Rate: int(f.rate), Progress: progress},
 			Limit:          int(f.limit), MaxLag: maxLag, Strict: f.strict, SharedKeys: f.sharesKeys(cfg.Routes),
 		})
 		return err

@@ -7,15 +7,15 @@ import (
 	"syscall"
 	"testing"
 
-	"oncesink/consumer"
+	"oncesink/consumer/repair"
 	"oncesink/test/harness"
 	"oncesink/test/testservers"
 )
 
-func wantFilled(t *testing.T, env *harness.Env, status int, args string, want consumer.FillCounts) harness.Result {
+func wantFilled(t *testing.T, env *harness.Env, status int, args string, want repair.FillCounts) harness.Result {
 	t.Helper()
 	result := env.Run(strings.Fields("replay --json " + args)...).WantStatus(status)
-	if got := stdoutJSON[consumer.FillCounts](t, result); got != want {
+	if got := stdoutJSON[repair.FillCounts](t, result); got != want {
 		t.Fatalf("%s: got %+v, want %+v", args, got, want)
 	}
 	return result
@@ -53,7 +53,7 @@ func TestFillTakesTheRecordThatMadeTheRow(t *testing.T) {
 			env.ProduceTo(env.Topic, 0, `{"id":3,"v":33,"note":"other partition"}`)
 			env.Load()
 			env.Exec(`alter table t add note text, add tags int[]; update t set v = 44 where id = 4; delete from t where id = 6`)
-			want := consumer.FillCounts{Filled: 4, FromDiffering: 1, NoValue: 1, NoRow: 1}
+			want := repair.FillCounts{Filled: 4, FromDiffering: 1, NoValue: 1, NoRow: 1}
 			for _, size := range []int{1, 1000} {
 				env.Set("batch.max_records", size)
 				env.Exec("update t set tags = null, note = case id when 5 then 'kept' end")
@@ -66,7 +66,7 @@ func TestFillTakesTheRecordThatMadeTheRow(t *testing.T) {
 			env.WantRows(replayCheckpoints, "0")
 
 			env.Exec("update t set note = null where id = 3")
-			wantFilled(t, env, 1, "--from earliest --partition 0 --fill note", consumer.FillCounts{Unmatched: 1}).
+			wantFilled(t, env, 1, "--from earliest --partition 0 --fill note", repair.FillCounts{Unmatched: 1}).
 				WantStderr("1 row left NULL")
 		})
 	}
@@ -81,7 +81,7 @@ func TestFillGoesOnPastRefusedValuesAndNamesThem(t *testing.T) {
 	env.Exec(`alter table t add note varchar(3) check (note <> 'n1') unique deferrable initially deferred, add n int;
 		create function veto() returns trigger language plpgsql as 'begin return null; end';
 		create trigger veto before update on t for each row when (old.id = 2) execute function veto()`)
-	wantFilled(t, env, 1, "--from earliest --fill note", consumer.FillCounts{Filled: 4, Refused: 5})
+	wantFilled(t, env, 1, "--from earliest --fill note", repair.FillCounts{Filled: 4, Refused: 5})
 	env.WantRows("select id from t where note is not null order by id", "0", "3", "4", "5")
 	env.Run("replay", "--from", "earliest", "--fill", "note").WantStatus(1).WantStderr("5 records refused").
 		WantStdout("t_note_check", "value too long", "t_note_key", "a trigger or", "0 rows filled")
@@ -128,7 +128,7 @@ func TestInterruptedFillResumesAndForgetsNothing(t *testing.T) {
 	left := int64(299 - env.Int("select count(note) from t"))
 
 	env.Run("replay", "--from", "earliest", "--json").WantStatus(0).WantStdout(`"resumed": false`)
-	wantFilled(t, env, 0, "--from earliest --fill note", consumer.FillCounts{Filled: left, NoValue: 1}).WantStdout(`"resumed": true`)
+	wantFilled(t, env, 0, "--from earliest --fill note", repair.FillCounts{Filled: left, NoValue: 1}).WantStdout(`"resumed": true`)
 	env.WantRows("select id from t where note is distinct from 'n' || id", "3")
 	env.WantRows(replayCheckpoints, "0")
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"oncesink/internal/audit"
+	"oncesink/consumer/repair/audit"
 	"oncesink/test/harness"
 	"oncesink/test/testservers"
 )

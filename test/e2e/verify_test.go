@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"oncesink/internal/audit"
+	"oncesink/consumer/repair/audit"
 	"oncesink/test/harness"
 	"oncesink/test/testservers"
 )

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"oncesink/config"
-	"oncesink/consumer"
+	"oncesink/consumer/fetch"
 	"oncesink/dedupe"
 	"oncesink/internal/decode"
 	"oncesink/sink"
@@ -62,7 +62,7 @@ type checker struct {
 	log      *zap.Logger
 	db       *sink.DB
 	session  sink.Session
-	reader   *consumer.Reader
+	reader   *fetch.Reader
 	topics   []string
 	registry *decode.Registry
 }
@@ -70,7 +70,7 @@ type checker struct {
 // Run makes every test that the servers allow.
 func Run(ctx context.Context, cfg *config.Config, opts Options, log *zap.Logger) *Report {
 	c := &checker{cfg: cfg, opts: opts, log: log, Report: Report{Samples: []Sample{}}}
-	if reader, err := consumer.NewReader(cfg, log); c.on("kafka").passes(err) {
+	if reader, err := fetch.NewReader(cfg, log); c.on("kafka").passes(err) {
 		defer reader.Close()
 		c.checkKafka(ctx, reader)
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"oncesink/consumer"
+	"oncesink/consumer/fetch"
 	"oncesink/internal/kafka"
 	"oncesink/internal/ui"
 )
@@ -18,7 +18,7 @@ import (
 // kafkaTimeout allows for a new cluster, which makes its offsets topic on the first question about a group.
 const kafkaTimeout = 20 * time.Second
 
-func (c *checker) checkKafka(ctx context.Context, reader *consumer.Reader) {
+func (c *checker) checkKafka(ctx context.Context, reader *fetch.Reader) {
 	on := c.on("kafka")
 	if !on.passes(reader.Ping(ctx)) {
 		return

@@ -13,13 +13,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"oncesink/config"
-	"oncesink/consumer"
+	"oncesink/consumer/fetch"
 	"oncesink/internal/kafka"
 )
 
 // kafkaView is what the brokers could tell.
 type kafkaView struct {
-	logs    map[place]consumer.Range
+	logs    map[place]fetch.Range
 	owners  map[place]*Member
 	commits kadm.OffsetResponses
 	// firstIDs has the id under which each topic was first read.
@@ -35,7 +35,7 @@ func (o *Observer) readKafka(ctx context.Context, view *kafkaView, group *Group)
 	for _, name := range missing {
 		problems = append(problems, fmt.Errorf("there is no topic %s", name))
 	}
-	view.logs, view.owners = map[place]consumer.Range{}, map[place]*Member{}
+	view.logs, view.owners = map[place]fetch.Range{}, map[place]*Member{}
 	for _, topic := range topics {
 		ranges, err := o.reader.Ranges(ctx, topic)
 		problems = append(problems, err)
@@ -108,7 +108,7 @@ type waitingRecord struct {
 
 // ageLags reads the first record of each range. Compaction and transactions
 // leave offsets with none, so it looks further and further.
-func (o *Observer) ageLags(ctx context.Context, s *Status, behind []consumer.Range) error {
+func (o *Observer) ageLags(ctx context.Context, s *Status, behind []fetch.Range) error {
 	starts := map[place]int64{}
 	for _, r := range behind {
 		starts[place{r.Topic, r.Partition}] = r.From
@@ -118,7 +118,7 @@ func (o *Observer) ageLags(ctx context.Context, s *Status, behind []consumer.Ran
 		return ok && w.from == starts[p]
 	}
 	for width := int64(8); len(behind) > 0; width *= 32 {
-		behind = slices.DeleteFunc(behind, func(r consumer.Range) bool { return r.Len() == 0 || known(place{r.Topic, r.Partition}) })
+		behind = slices.DeleteFunc(behind, func(r fetch.Range) bool { return r.Len() == 0 || known(place{r.Topic, r.Partition}) })
 		windows := slices.Clone(behind)
 		for i := range windows {
 			windows[i].To = min(windows[i].To, windows[i].From+width)

@@ -13,7 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"oncesink/config"
-	"oncesink/consumer"
+	"oncesink/consumer/fetch"
 	"oncesink/dedupe"
 	"oncesink/internal/decode"
 	"oncesink/sink"
@@ -81,7 +81,7 @@ type place struct {
 // Observer holds the connections between readings. It writes nothing.
 type Observer struct {
 	cfg    *config.Config
-	reader *consumer.Reader
+	reader *fetch.Reader
 	db     *sink.DB
 	cache  *dedupe.Cache
 	// waiting spares a stuck partition a fetch at every reading.
@@ -99,7 +99,7 @@ func NewObserver(ctx context.Context, cfg *config.Config, log *zap.Logger) (o *O
 		return nil, err
 	}
 	if o.cache, err = dedupe.Open(cfg.Redis, zap.NewNop()); err == nil {
-		o.reader, err = consumer.NewReader(cfg, log)
+		o.reader, err = fetch.NewReader(cfg, log)
 	}
 	if err != nil {
 		o.cache.Close()
@@ -194,7 +194,7 @@ func (o *Observer) identifyTopics(ctx context.Context, view *kafkaView) error {
 }
 
 // combine lists the partitions that either server knows, and returns the ranges that have yet to be loaded.
-func (o *Observer) combine(s *Status, view kafkaView, stored [][]sink.Stored) (behind []consumer.Range) {
+func (o *Observer) combine(s *Status, view kafkaView, stored [][]sink.Stored) (behind []fetch.Range) {
 	partitions := map[place]*Partition{}
 	at := func(p place) *Partition {
 		if partitions[p] == nil {

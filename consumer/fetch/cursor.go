@@ -1,0 +1,81 @@
+package fetch
+
+import (
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"oncesink/internal/position"
+)
+
+// NoEnd is the end of a cursor that follows its partition for good.
+const NoEnd = math.MaxInt64
+
+// Cursor is one unbroken reading of a partition, from a checkpoint until it is
+// stopped. Reading on takes a new cursor, so records fetched for an old
+// position can never be mistaken for those of the new one.
+type Cursor struct {
+	Stream position.Stream
+	Start  position.Checkpoint
+	// End is the offset at which the cursor has nothing more to read.
+	End int64
+	// notify is called, with the queue's lock held, when the cursor advances or stops.
+	notify func(stopped bool)
+
+	// The rest is guarded by the queue's lock.
+	CursorState
+	waiting []*kgo.Record
+	// waitingBytes is the waiting records' payload, and waitingSince when the first came.
+	waitingBytes int
+	waitingSince time.Time
+	// taken is the position after the last record that went into a batch.
+	taken position.Position
+	// last is the newest of the cursor's unfinished batches.
+	last *Batch
+	// ended is set when no more records will come, and endedBy if an error is why.
+	ended   bool
+	endedBy error
+}
+
+// CursorState is a cursor's progress at one moment.
+type CursorState struct {
+	// Stored is the position that Postgres has committed.
+	Stored position.Position
+	// Unfinished counts batches, and unread is true while records wait for one.
+	Unfinished int
+	unread     bool
+	// Reached is the timestamp of a record next to the stored position.
+	Reached time.Time
+	// LogEnd is the partition's last stable offset, as of the last fetch.
+	LogEnd int64
+	// Stopped is set for good; cause is nil unless a failure did it.
+	Stopped bool
+	Cause   error
+}
+
+func (s CursorState) Idle() bool { return s.Unfinished == 0 && !s.unread }
+
+func NewCursor(stream position.Stream, start position.Checkpoint, end int64, notify func(stopped bool)) *Cursor {
+	return &Cursor{
+		Stream: stream, Start: start, End: end, notify: notify,
+		CursorState: CursorState{Stored: start.Position}, taken: start.Position,
+	}
+}
+
+func (c *Cursor) CheckpointAt(position position.Position) position.Checkpoint {
+	checkpoint := c.Start
+	checkpoint.Position = position
+	return checkpoint
+}
+
+// recordOverhead is what a fetched record costs beyond its payload.
+const recordOverhead = 200
+
+func payloadSize(r *kgo.Record) int {
+	size := len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		size += len(h.Key) + len(h.Value) + 40
+	}
+	return size
+}

@@ -1,0 +1,169 @@
+package fetch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"time"
+
+	"oncesink/internal/position"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"oncesink/internal/kafka"
+)
+
+// A gap is a run of offsets with no record to show for them: compaction removed
+// the records, or their transaction was aborted. The client reads through a gap
+// in silence, so a cursor learns of one that lies just below its end only by asking.
+
+const (
+	// Gaps are looked for when nothing has been fetched for quietFor, and else every gapsEvery.
+	quietFor  = 500 * time.Millisecond
+	gapsEvery = 10 * time.Second
+	// gapProbes bounds the probes under way. Most meet a record at once, so a
+	// probe's fetch starts small, and grows to maxProbeBytes only inside a gap.
+	gapProbes     = 4
+	maxProbeBytes = 256 << 10
+	// refusedFor outlasts the move of a partition's leader.
+	refusedFor = 3 * time.Second
+)
+
+// gapRecord stands for a gap that ends at end. As a control record, it only moves the position.
+func gapRecord(end int64, timestamp time.Time) *kgo.Record {
+	return &kgo.Record{
+		Offset: end - 1, LeaderEpoch: position.NoEpoch, Timestamp: timestamp,
+		Attrs: kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Control: true}),
+	}
+}
+
+// SawEnd tells a cursor how far its partition can be read.
+func (q *queue) SawEnd(c *Cursor, logEnd int64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	c.LogEnd = max(c.LogEnd, logEnd)
+}
+
+// starved returns a cursor's next offset and its goal, if it has nothing waiting and is short of that goal.
+func (q *queue) starved(c *Cursor) (next, goal int64, ok bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if goal = c.End; goal == NoEnd {
+		goal = c.LogEnd
+	}
+	return c.taken.Offset, goal, !c.Stopped && !c.ended && len(c.waiting) == 0 && c.taken.Offset < goal
+}
+
+// skip moves a cursor over a gap, unless records have come for it meanwhile.
+func (q *queue) skip(c *Cursor, from, to int64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if from < to && c.taken.Offset == from && len(c.waiting) == 0 {
+		gap := gapRecord(to, c.Reached)
+		q.add(c, []*kgo.Record{gap}, 0, to >= c.End, nil)
+	}
+}
+
+// probed is where a cursor was when it was probed for.
+type probed struct {
+	cursor *Cursor
+	offset int64
+}
+
+// crossGaps moves each starved cursor up to its next record. A probe that fails
+// is made again later. The client retries most refusals of its own fetches in
+// silence, so a probe that keeps failing stops its cursor with the cause.
+func (f *fetcher) crossGaps(ctx context.Context, cursors []*Cursor) {
+	ctx, cancel := context.WithTimeout(ctx, kafka.Timeout)
+	defer cancel()
+	var probes errgroup.Group
+	probes.SetLimit(gapProbes)
+	var mu sync.Mutex
+	refused := map[probed]time.Time{}
+	for _, c := range cursors {
+		from, goal, ok := f.queue.starved(c)
+		if !ok {
+			continue
+		}
+		probes.Go(func() error {
+			to, err := f.gapEnd(ctx, c, from, goal)
+			f.queue.skip(c, from, to)
+			if err == nil || ctx.Err() != nil {
+				return nil
+			}
+			at := probed{c, to}
+			since := cmp.Or(f.refused[at], time.Now())
+			if next, _, still := f.queue.starved(c); still && next == to && c.End == NoEnd && time.Since(since) >= refusedFor {
+				f.queue.put(c, nil, 0, explainFetch(err))
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			refused[at] = since
+			return nil
+		})
+	}
+	_ = probes.Wait() // no probe returns an error
+	f.refused = refused
+}
+
+// gapEnd returns the offset, up to goal, below which the broker has shown that
+// there is nothing to read. An empty answer shows nothing: a broker that is
+// throttling, or waiting for tiered storage, gives one too.
+func (f *fetcher) gapEnd(ctx context.Context, c *Cursor, offset, goal int64) (int64, error) {
+	for size := int32(minFetchBytes); offset < goal; size = min(4*size, maxProbeBytes) {
+		p, next, err := f.probe(ctx, c, offset, size, true)
+		if err != nil {
+			return offset, err
+		}
+		goal = min(goal, p.LastStableOffset)
+		if next == offset && offset < goal {
+			// The next batch may be an open transaction's, which only an uncommitted read shows.
+			if p, next, err = f.probe(ctx, c, offset, minFetchBytes, false); err != nil {
+				return offset, err
+			}
+		}
+		if len(p.Records) > 0 {
+			return max(offset, min(p.Records[0].Offset, goal)), nil
+		}
+		if next == offset {
+			break
+		}
+		offset = max(offset, min(next, goal))
+	}
+	return offset, nil
+}
+
+// probe fetches a cursor's partition at an offset, and returns the answer and the offset after it.
+func (f *fetcher) probe(ctx context.Context, c *Cursor, offset int64, size int32, committed bool) (p kgo.FetchPartition, next int64, err error) {
+	leader, epoch, err := f.Client.PartitionLeader(c.Stream.Topic, c.Start.Partition)
+	if err != nil || leader < 0 {
+		return p, offset, errors.Join(ErrNoLeader, err)
+	}
+	opts := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: offset}
+	partition := kmsg.NewFetchRequestTopicPartition()
+	partition.Partition, partition.CurrentLeaderEpoch = c.Start.Partition, epoch
+	partition.FetchOffset, partition.PartitionMaxBytes = offset, size
+	req := kmsg.NewPtrFetchRequest()
+	req.MaxBytes = math.MaxInt32
+	req.Topics = []kmsg.FetchRequestTopic{{
+		Topic: c.Stream.Topic, TopicID: c.Stream.BrokerID, Partitions: []kmsg.FetchRequestTopicPartition{partition},
+	}}
+	if committed {
+		req.IsolationLevel, opts.IsolationLevel = 1, kgo.ReadCommitted()
+	}
+	resp, err := req.RequestWith(ctx, f.Client.Broker(int(leader)))
+	if err != nil {
+		return p, offset, err
+	}
+	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
+		return p, offset, errors.New("the broker left the partition out of its answer")
+	}
+	// The client's decompressor keeps to limits.decompressed_batch_bytes.
+	decompressor := f.Client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
+	p, next = kgo.ProcessFetchPartition(opts, &resp.Topics[0].Partitions[0], decompressor, nil)
+	return p, next, p.Err
+}

@@ -1,0 +1,63 @@
+package fetch
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"oncesink/config"
+	"oncesink/internal/watchdog"
+)
+
+// drainTimeout is how long the batches in hand get to finish when the process
+// stops. It fits in the 30 seconds that Kubernetes allows by default.
+const drainTimeout = 20 * time.Second
+
+// Pipeline fetches for its cursors, and hands their batches to a function, several at a time.
+type Pipeline struct {
+	*queue
+	*fetcher
+	// Drain stops fetching, finishes the batches in hand and returns.
+	Drain func()
+}
+
+// Work is what a pipeline does with its batches.
+type Work struct {
+	Process func(context.Context, *Batch) error
+	// Columns counts the columns that one record of a topic fills, and Routes the routes that read it.
+	Columns, Routes func(topic string) int
+}
+
+// Start starts a pipeline with no cursors.
+func Start(ctx context.Context, cfg *config.Config, connection []kgo.Opt, dog *watchdog.Watchdog, w Work) (*Pipeline, error) {
+	q := newQueue(cfg.Batch, w.Columns)
+	f, err := newFetcher(connection, cfg.Limits, q)
+	if err != nil {
+		return nil, err
+	}
+	// The batches in hand outlive the signal that ends ctx.
+	writeCtx, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	fetchCtx, stopFetching := context.WithCancel(writeCtx)
+	var running sync.WaitGroup
+	running.Go(func() { f.run(fetchCtx, dog.NewTask("the fetch loop", 0)) })
+	for range cfg.Postgres.Writers {
+		running.Go(func() {
+			for b := q.take(); b != nil; b = q.take() {
+				work := dog.NewTask("a batch of topic "+b.Stream.Topic, w.Routes(b.Stream.Topic))
+				work.Begin()
+				q.finish(b, w.Process(writeCtx, b))
+				work.End()
+			}
+		})
+	}
+	return &Pipeline{queue: q, fetcher: f, Drain: func() {
+		defer abandon()
+		defer time.AfterFunc(drainTimeout, abandon).Stop()
+		q.close()
+		stopFetching()
+		running.Wait()
+		f.Client.Close()
+	}}, nil
+}

@@ -1,0 +1,83 @@
+package route
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+
+	"oncesink/config"
+	"oncesink/dedupe"
+	"oncesink/internal/decode"
+	"oncesink/internal/mapping"
+	"oncesink/sink"
+)
+
+// Route takes records to one table.
+type Route struct {
+	Config config.Route
+	db     *sink.DB
+	cache  *dedupe.Cache
+	// publishers connect only if they are used.
+	publishers map[sink.ParcelKind]*publisher
+	// Group is the live group, which owns what the route has in the outbox.
+	Group   string
+	decoder *decode.Decoder
+	table   atomic.Pointer[plannedTable]
+	stats   *routeStats
+	Log     *zap.Logger
+}
+
+// plannedTable is a table with the encoders made for its plan.
+type plannedTable struct {
+	*sink.Table
+	encoders sync.Pool
+}
+
+func newRoute(c *Set, cfg config.Route, registry *decode.Registry) (*Route, error) {
+	decoder, err := decode.NewDecoder(cfg, c.Config.Limits, registry)
+	if err != nil {
+		return nil, err
+	}
+	log := c.Log.With(zap.String("route", cfg.Name))
+	return &Route{
+		Config: cfg, db: c.DB, cache: c.Cache, Group: c.Config.Kafka.Group,
+		publishers: map[sink.ParcelKind]*publisher{sink.Outcomes: newPublisher(c.Connection), sink.DeadLetters: newPublisher(c.Connection)},
+		decoder:    decoder, stats: newRouteStats(cfg.Name, c.Metrics, log), Log: log,
+	}, nil
+}
+
+// Reload reads the table from the catalog, and plans for it if it has changed.
+func (r *Route) Reload(ctx context.Context) (*sink.Table, error) {
+	table, err := r.db.LoadTable(ctx, r.Config, func(columns []mapping.Column) (*mapping.Plan, error) {
+		return mapping.NewPlan(r.Config, columns, r.decoder, r.stats.unmapped)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if old := r.table.Load(); old != nil {
+		if old.Same(table) {
+			return old.Table, nil
+		}
+		r.Log.Info("the table changed", zap.String("table", table.Name))
+	}
+	for _, sql := range table.MissingIndexes() {
+		r.Log.Warn("no index finds the rows of duplicates, so each lookup reads the whole table", zap.String("fix", sql))
+	}
+	planned := &plannedTable{Table: table}
+	planned.encoders.New = func() any { return table.Plan.NewEncoder() }
+	r.table.Store(planned)
+	return table, nil
+}
+
+// Silence keeps the route's dead letters and unmapped fields out of the log.
+func (r *Route) Silence() { r.stats.log = zap.NewNop() }
+
+// Table returns the table as it was last described, or nil if it never was.
+func (r *Route) Table() *sink.Table {
+	if planned := r.table.Load(); planned != nil {
+		return planned.Table
+	}
+	return nil
+}
