@@ -55,7 +55,7 @@ type member struct {
 }
 
 func (c *Consumer) runMember(ctx context.Context, g *goal) error {
-	p, err := fetch.Start(ctx, c.set.Config, c.set.Connection, c.watchdog, c.set.Work(c.set.Store))
+	p, err := fetch.Start(ctx, c.set.Config, c.set.Connection, c.watchdog)
 	if err != nil {
 		return err
 	}

@@ -187,6 +187,9 @@ func (t *topic) install(f facts, partitions []*partition, resolved []resolution)
 	m := t.member
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.flow == nil || t.flow.Stream != f.stream {
+		t.flow = route.NewFlow(f.stream, t.routes, func(ctx context.Context, b *fetch.Batch) error { return route.Store(ctx, b, t.routes) })
+	}
 	for i, p := range partitions {
 		if p.released {
 			continue
@@ -195,7 +198,7 @@ func (t *topic) install(f facts, partitions []*partition, resolved []resolution)
 		if c, ok := f.commit(p.id); ok && c.Ours {
 			p.inKafka = position.Checkpoint{Partition: p.id, Origin: c.Origin, Position: c.Position}
 		}
-		p.cursor = fetch.NewCursor(f.stream, resolved[i].Checkpoint, fetch.NoEnd, func(stopped bool) {
+		p.cursor = fetch.NewCursor(t.flow, resolved[i].Checkpoint, fetch.NoEnd, func(stopped bool) {
 			if stopped {
 				t.wake.Send()
 			} else {

@@ -27,6 +27,7 @@ type topic struct {
 	deleted *fetch.Log
 
 	mu    sync.Mutex
+	flow  *fetch.Flow
 	owned map[int32]*partition
 	// log is the latest word from the brokers.
 	log fetch.Log

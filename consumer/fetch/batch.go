@@ -11,10 +11,11 @@ import (
 
 // Batch is records of one topic, from one or more of its partitions.
 type Batch struct {
-	Stream  position.Stream
+	*Flow
+	// Records are in the order of Cursors, and of their offsets.
 	Records []*kgo.Record
-	cursors []*Cursor
-	// advances, and the timestamps of the records that they end at, run parallel to cursors.
+	Cursors []*Cursor
+	// Advances, and the timestamps of the records that they end at, run parallel to Cursors.
 	Advances []position.Advance
 	reached  []time.Time
 	// previous is the unfinished batch of the same partitions, if there was one.

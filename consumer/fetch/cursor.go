@@ -16,8 +16,10 @@ const NoEnd = math.MaxInt64
 // stopped. Reading on takes a new cursor, so records fetched for an old
 // position can never be mistaken for those of the new one.
 type Cursor struct {
-	Stream position.Stream
-	Start  position.Checkpoint
+	*Flow
+	Start position.Checkpoint
+	// Stands is where each of the flow's tables stood when the cursor was made. It is nil if all stood at Start.
+	Stands []position.Position
 	// End is the offset at which the cursor has nothing more to read.
 	End int64
 	// notify is called, with the queue's lock held, when the cursor advances or stops.
@@ -54,18 +56,21 @@ type CursorState struct {
 	Cause   error
 }
 
+// Idle reports whether all that was fetched is stored.
 func (s CursorState) Idle() bool { return s.Unfinished == 0 && !s.unread }
 
-func NewCursor(stream position.Stream, start position.Checkpoint, end int64, notify func(stopped bool)) *Cursor {
+// NewCursor returns a cursor for Pipeline.Start. It calls notify, which must not block, when it advances or stops.
+func NewCursor(flow *Flow, start position.Checkpoint, end int64, notify func(stopped bool)) *Cursor {
 	return &Cursor{
-		Stream: stream, Start: start, End: end, notify: notify,
+		Flow: flow, Start: start, End: end, notify: notify,
 		CursorState: CursorState{Stored: start.Position}, taken: start.Position,
 	}
 }
 
-func (c *Cursor) CheckpointAt(position position.Position) position.Checkpoint {
+// CheckpointAt returns the checkpoint of a position in the cursor's origin.
+func (c *Cursor) CheckpointAt(at position.Position) position.Checkpoint {
 	checkpoint := c.Start
-	checkpoint.Position = position
+	checkpoint.Position = at
 	return checkpoint
 }
 

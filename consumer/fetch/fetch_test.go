@@ -35,7 +35,7 @@ func newFetchRig(t *testing.T) *fetchRig {
 	t.Parallel()
 	r := &fetchRig{t: t, cluster: testservers.NewKafka(t, testservers.KafkaOptions{})}
 	r.createTopic()
-	r.queue = newQueue(config.Batch{MaxRecords: 1000, MaxBytes: 1 << 20}, noColumns)
+	r.queue = newQueue(config.Batch{MaxRecords: 1000, MaxBytes: 1 << 20})
 	var err error
 	r.fetcher, err = newFetcher([]kgo.Opt{kgo.SeedBrokers(r.cluster.Brokers...)}, config.Limits{DecompressedBytes: 1 << 16}, r.queue)
 	r.must(err)
@@ -88,7 +88,7 @@ func (r *fetchRig) begin(values ...string) *kgo.Client {
 func (r *fetchRig) start(from position.Position, end int64) *Cursor {
 	log, err := ReadLog(r.t.Context(), r.client(), rigTopic)
 	r.must(err)
-	c := NewCursor(position.Stream{Topic: rigTopic, BrokerID: log.ID}, position.Checkpoint{Position: from}, end, func(bool) {})
+	c := NewCursor(&Flow{Stream: position.Stream{Topic: rigTopic, BrokerID: log.ID}}, position.Checkpoint{Position: from}, end, func(bool) {})
 	r.fetcher.Start(c)
 	return c
 }
@@ -226,9 +226,10 @@ func TestNoPartitionsBacklogKeepsTheOthersOutOfTheQueue(t *testing.T) {
 	log, err := ReadLog(t.Context(), producer, topic)
 	r.must(err)
 	var cursors []*Cursor
+	flow := &Flow{Stream: position.Stream{Topic: topic, BrokerID: log.ID}}
 	for p := range int32(partitions) {
 		start := position.Checkpoint{Partition: p, Position: position.Position{Epoch: position.NoEpoch}}
-		cursors = append(cursors, NewCursor(position.Stream{Topic: topic, BrokerID: log.ID}, start, NoEnd, func(bool) {}))
+		cursors = append(cursors, NewCursor(flow, start, NoEnd, func(bool) {}))
 	}
 	r.fetcher.Start(cursors...)
 	for _, c := range cursors {

@@ -15,7 +15,7 @@ import (
 // stops. It fits in the 30 seconds that Kubernetes allows by default.
 const drainTimeout = 20 * time.Second
 
-// Pipeline fetches for its cursors, and hands their batches to a function, several at a time.
+// Pipeline fetches for its cursors, and hands their batches to their flows, several at a time.
 type Pipeline struct {
 	*queue
 	*fetcher
@@ -23,16 +23,9 @@ type Pipeline struct {
 	Drain func()
 }
 
-// Work is what a pipeline does with its batches.
-type Work struct {
-	Process func(context.Context, *Batch) error
-	// Columns counts the columns that one record of a topic fills, and Routes the routes that read it.
-	Columns, Routes func(topic string) int
-}
-
 // Start starts a pipeline with no cursors.
-func Start(ctx context.Context, cfg *config.Config, connection []kgo.Opt, dog *watchdog.Watchdog, w Work) (*Pipeline, error) {
-	q := newQueue(cfg.Batch, w.Columns)
+func Start(ctx context.Context, cfg *config.Config, connection []kgo.Opt, dog *watchdog.Watchdog) (*Pipeline, error) {
+	q := newQueue(cfg.Batch)
 	f, err := newFetcher(connection, cfg.Limits, q)
 	if err != nil {
 		return nil, err
@@ -45,9 +38,9 @@ func Start(ctx context.Context, cfg *config.Config, connection []kgo.Opt, dog *w
 	for range cfg.Postgres.Writers {
 		running.Go(func() {
 			for b := q.take(); b != nil; b = q.take() {
-				work := dog.NewTask("a batch of topic "+b.Stream.Topic, w.Routes(b.Stream.Topic))
+				work := dog.NewTask("a batch of topic "+b.Stream.Topic, b.Tables)
 				work.Begin()
-				q.finish(b, w.Process(writeCtx, b))
+				q.finish(b, b.Process(writeCtx, b))
 				work.End()
 			}
 		})

@@ -19,8 +19,6 @@ const queueBytes = 12 << 20
 // be written side by side.
 type queue struct {
 	limits config.Batch
-	// columns counts the columns that one record of a topic fills.
-	columns func(topic string) int
 
 	mu sync.Mutex
 	// work wakes writers, and room the fetcher.
@@ -30,12 +28,10 @@ type queue struct {
 	bytes  int
 	linger *time.Timer
 	closed bool
-	// ceilings is keyed by topic.
-	ceilings map[string]sizeLimit
 }
 
-func newQueue(limits config.Batch, columns func(topic string) int) *queue {
-	q := &queue{limits: limits, columns: columns, ceilings: map[string]sizeLimit{}}
+func newQueue(limits config.Batch) *queue {
+	q := &queue{limits: limits}
 	q.work.L, q.room.L = &q.mu, &q.mu
 	q.linger = time.AfterFunc(time.Hour, func() {
 		q.mu.Lock()
@@ -197,7 +193,7 @@ func (q *queue) pick() []*Cursor {
 		records, size := 0, 0
 		for _, c := range q.ready[at:] {
 			// With one previous batch for all its partitions, a batch waits for nothing else.
-			if c.Unfinished == unfinished && c.last == first.last && c.Stream == first.Stream {
+			if c.Unfinished == unfinished && c.last == first.last && c.Flow == first.Flow {
 				cursors = append(cursors, c)
 				records, size = records+len(c.waiting), size+c.waitingBytes
 			}
@@ -221,12 +217,12 @@ const cellBytes = 12
 
 // maxRecords keeps a batch's rows within its bytes too: the smallest record makes a whole row of a wide table.
 func (q *queue) maxRecords(c *Cursor) int {
-	return min(q.ceilings[c.Stream.Topic].limit(q.limits.MaxRecords), 1+int(q.limits.MaxBytes)/(1+cellBytes*q.columns(c.Stream.Topic)))
+	return min(c.limit.limit(q.limits.MaxRecords), 1+int(q.limits.MaxBytes)/(1+cellBytes*c.Columns))
 }
 
 // cut takes waiting records from the cursors until the batch is full.
 func (q *queue) cut(cursors []*Cursor) *Batch {
-	b := &Batch{Stream: cursors[0].Stream, previous: cursors[0].last, began: time.Now(), marked: make(chan struct{}), done: make(chan struct{})}
+	b := &Batch{Flow: cursors[0].Flow, previous: cursors[0].last, began: time.Now(), marked: make(chan struct{}), done: make(chan struct{})}
 	records, bytes := q.maxRecords(cursors[0]), int(q.limits.MaxBytes)
 	for _, c := range cursors {
 		n, size := 0, 0
@@ -244,7 +240,7 @@ func (q *queue) cut(cursors []*Cursor) *Batch {
 		records, bytes = records-n, bytes-size
 		final := c.waiting[n-1]
 		to := position.Position{Offset: final.Offset + 1, Epoch: final.LeaderEpoch}
-		b.cursors = append(b.cursors, c)
+		b.Cursors = append(b.Cursors, c)
 		b.Advances = append(b.Advances, position.Advance{From: c.CheckpointAt(c.taken), To: to})
 		b.reached = append(b.reached, final.Timestamp)
 		c.taken, c.last = to, b
@@ -258,7 +254,7 @@ func (q *queue) cut(cursors []*Cursor) *Batch {
 func (q *queue) finish(b *Batch, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for i, c := range b.cursors {
+	for i, c := range b.Cursors {
 		c.Unfinished--
 		if c.last == b {
 			c.last = nil
@@ -272,7 +268,7 @@ func (q *queue) finish(b *Batch, err error) {
 		q.stopIfDrained(c)
 	}
 	if b.previous == nil || b.previous.err == nil { // or else the error is not this batch's own
-		q.ceilings[b.Stream.Topic] = q.ceilings[b.Stream.Topic].after(len(b.Records), time.Since(b.began), err)
+		b.limit = b.limit.after(len(b.Records), time.Since(b.began), err)
 	}
 	b.DoneMarking()
 	b.err, b.previous, b.Records = err, nil, nil

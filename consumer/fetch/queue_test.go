@@ -22,8 +22,6 @@ type queueModel struct {
 	fetched, stored [][]int64
 }
 
-func noColumns(string) int { return 0 }
-
 func (m *queueModel) fetch(t *rapid.T) {
 	p := rapid.IntRange(0, len(m.cursors)-1).Draw(t, "partition")
 	records := make([]*kgo.Record, rapid.IntRange(1, 12).Draw(t, "records"))
@@ -81,7 +79,7 @@ func (m *queueModel) finish(t *rapid.T, err error) {
 	}
 	b := free[rapid.IntRange(0, len(free)-1).Draw(t, "batch")]
 	if err = errors.Join(err, b.AwaitPrevious()); err == nil {
-		for i, c := range b.cursors {
+		for i, c := range b.Cursors {
 			if a := b.Advances[i]; a.From.Position != c.Stored || a.To.Offset <= a.From.Offset {
 				t.Fatalf("a batch moves %+v, and the checkpoint is %+v", a, c.Stored)
 			}
@@ -117,12 +115,13 @@ func TestQueueStoresEachPartitionInOrderAndWithinBounds(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		n := rapid.IntRange(1, 4).Draw(t, "partitions")
 		limits := config.Batch{MaxRecords: rapid.IntRange(1, 16).Draw(t, "max records"), MaxBytes: 100}
-		m := &queueModel{queue: newQueue(limits, noColumns), next: make([]int64, n), fetched: make([][]int64, n), stored: make([][]int64, n)}
+		m := &queueModel{queue: newQueue(limits), next: make([]int64, n), fetched: make([][]int64, n), stored: make([][]int64, n)}
 		defer m.queue.close()
+		flows := []*Flow{{}, {}}
 		for p := range n {
-			stream := position.Stream{Topic: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "topic")}
+			flow := flows[rapid.IntRange(0, 1).Draw(t, "flow")]
 			end := rapid.SampledFrom([]int64{NoEnd, NoEnd, 7, 40}).Draw(t, "end")
-			m.cursors = append(m.cursors, NewCursor(stream, position.Checkpoint{Partition: int32(p)}, end, func(bool) {}))
+			m.cursors = append(m.cursors, NewCursor(flow, position.Checkpoint{Partition: int32(p)}, end, func(bool) {}))
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"":      m.check,
@@ -146,9 +145,9 @@ func TestQueueStoresEachPartitionInOrderAndWithinBounds(t *testing.T) {
 }
 
 func TestFullQueueHasRoomAgainWhenItsCursorStops(t *testing.T) {
-	q := newQueue(config.Batch{MaxRecords: 1, MaxBytes: 1}, noColumns)
+	q := newQueue(config.Batch{MaxRecords: 1, MaxBytes: 1})
 	defer q.close()
-	c := NewCursor(position.Stream{}, position.Checkpoint{}, NoEnd, func(bool) {})
+	c := NewCursor(new(Flow), position.Checkpoint{}, NoEnd, func(bool) {})
 	q.put(c, []*kgo.Record{{Value: make([]byte, queueBytes)}}, 1, nil)
 	stoppedFirst := make(chan bool)
 	go func() { stoppedFirst <- q.awaitRoom() && q.State(c).Stopped }()

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -90,42 +89,38 @@ func (r *Reader) Ranges(ctx context.Context, topic string) ([]Range, error) {
 // partition in order. It ends at the first error, which may be visit's own.
 // A partition may have one range at most.
 func (r *Reader) Read(ctx context.Context, ranges []Range, visit func([]*kgo.Record) error) error {
-	cursors := make([]*Cursor, len(ranges))
-	for i, rg := range ranges {
-		start := position.Checkpoint{Partition: rg.Partition, Position: position.At(rg.From)}
-		cursors[i] = NewCursor(position.Stream{Topic: rg.Topic, BrokerID: rg.TopicID}, start, rg.To, nil)
-	}
-	var turn sync.Mutex
+	var visiting sync.Mutex
 	var failure error
-	none := func(string) int { return 0 }
-	return r.ReadToEnd(ctx, cursors, Work{Columns: none, Routes: none, Process: func(_ context.Context, b *Batch) error {
+	process := func(_ context.Context, b *Batch) error {
 		if err := b.AwaitPrevious(); err != nil {
 			return err
 		}
-		turn.Lock()
-		defer turn.Unlock()
+		visiting.Lock()
+		defer visiting.Unlock()
 		if failure == nil && len(b.Records) > 0 {
 			failure = visit(b.Records)
 		}
 		return failure
-	}})
+	}
+	flows := map[string]*Flow{}
+	cursors := make([]*Cursor, len(ranges))
+	for i, rg := range ranges {
+		if flows[rg.Topic] == nil {
+			flows[rg.Topic] = &Flow{Stream: position.Stream{Topic: rg.Topic, BrokerID: rg.TopicID}, Process: process}
+		}
+		cursors[i] = NewCursor(flows[rg.Topic], position.Checkpoint{Partition: rg.Partition, Position: position.At(rg.From)}, rg.To, nil)
+	}
+	return r.ReadToEnd(ctx, cursors)
 }
 
 // ReadToEnd runs a pipeline until every cursor is at its end, one fails, or ctx
 // ends. It finishes the batches in hand, so the cursors' positions are final.
-func (r *Reader) ReadToEnd(ctx context.Context, cursors []*Cursor, w Work) error {
+func (r *Reader) ReadToEnd(ctx context.Context, cursors []*Cursor) error {
 	cursors = slices.DeleteFunc(slices.Clone(cursors), func(c *Cursor) bool { return c.Start.Offset >= c.End })
 	if len(cursors) == 0 {
 		return nil
 	}
-	var busy atomic.Int32
-	process := w.Process
-	w.Process = func(ctx context.Context, b *Batch) error {
-		busy.Add(1)
-		defer busy.Add(-1)
-		return process(ctx, b)
-	}
-	p, err := Start(ctx, r.cfg, r.connection, watchdog.New(0), w)
+	p, err := Start(ctx, r.cfg, r.connection, watchdog.New(0))
 	if err != nil {
 		return err
 	}
@@ -141,7 +136,7 @@ func (r *Reader) ReadToEnd(ctx context.Context, cursors []*Cursor, w Work) error
 			return ctx.Err()
 		case <-time.After(OutagePatience):
 			// The client retries lost brokers for ever, and in silence.
-			if busy.Load() == 0 {
+			if !slices.ContainsFunc(cursors, func(c *Cursor) bool { return p.State(c).Unfinished > 0 }) {
 				return hold.Blame(hold.Kafka, ErrStalled)
 			}
 		case <-changed:

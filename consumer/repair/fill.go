@@ -224,12 +224,13 @@ func (f *columnFill) fillRoute(ctx context.Context, r *route.Route, b *fetch.Bat
 	done := func(record *kgo.Record) bool {
 		return record.Offset < state.next[fetch.TopicPartition{Topic: record.Topic, Partition: record.Partition}]
 	}
-	l := r.NewTableBatch(b.Stream, slices.DeleteFunc(slices.Clone(b.Records), done), nil)
-	defer l.Close()
-	seen, err := l.Inspect(ctx, sink.LookupOptions{Compare: true, Fill: state.Columns}, nil)
+	records, lookup := slices.DeleteFunc(slices.Clone(b.Records), done), sink.LookupOptions{Compare: true, Fill: state.Columns}
+	inspected, release, err := route.Inspect(ctx, b.Stream, records, []*route.Route{r}, lookup, nil)
+	defer release()
 	if err != nil {
 		return err
 	}
+	seen := inspected[0]
 	plan := f.plan(state, seen)
 	f.pinned = f.pinned || len(plan.unfinished)+len(plan.unmatched)+len(plan.refused) > 0
 

@@ -47,7 +47,7 @@ func (c *Repairer) Inspect(ctx context.Context, opts InspectOptions, visit func(
 }
 
 // Reinspect is Inspect for a scope that has been inspected, and looks up only the entries that keep accepts.
-func (c *Repairer) Reinspect(ctx context.Context, scope *Scope, opts InspectOptions, keep EntryFilter, visit func(route.Inspected)) error {
+func (c *Repairer) Reinspect(ctx context.Context, scope *Scope, opts InspectOptions, keep route.EntryFilter, visit func(route.Inspected)) error {
 	t := traversal{Repairer: c, scope: scope, label: "verify, second pass", progress: opts.Progress}
 	t.process = c.inspector(ctx, opts, keep, visit)
 	return t.runAgain(ctx)
@@ -83,12 +83,10 @@ func (c *Repairer) Losses(ctx context.Context, sel Selection) ([]sink.Loss, erro
 	}), err
 }
 
-// EntryFilter chooses entries. It is never called during a visit.
-type EntryFilter func(*sink.Table, sink.Entry) bool
-
-func (c *Repairer) inspector(ctx context.Context, opts InspectOptions, keep EntryFilter, visit func(route.Inspected)) processFunc {
+// inspector never calls keep during a visit.
+func (c *Repairer) inspector(ctx context.Context, opts InspectOptions, keep route.EntryFilter, visit func(route.Inspected)) processFunc {
 	var turn sync.RWMutex
-	var narrow EntryFilter
+	var narrow route.EntryFilter
 	if keep != nil {
 		narrow = func(table *sink.Table, e sink.Entry) bool {
 			turn.RLock()
@@ -101,15 +99,10 @@ func (c *Repairer) inspector(ctx context.Context, opts InspectOptions, keep Entr
 		if len(b.Records) == 0 {
 			return b.AwaitPrevious()
 		}
-		var seen []route.Inspected
-		for _, r := range c.Of(b.Stream.Topic) {
-			l := r.NewTableBatch(b.Stream, b.Records, nil)
-			defer l.Close()
-			inspected, err := l.Inspect(ctx, lookup, narrow)
-			if err != nil {
-				return err
-			}
-			seen = append(seen, inspected)
+		seen, release, err := route.Inspect(ctx, b.Stream, b.Records, c.Of(b.Stream.Topic), lookup, narrow)
+		defer release()
+		if err != nil {
+			return err
 		}
 		// Nothing can fail after this, so no batch is shown and then read again.
 		if err := b.AwaitPrevious(); err != nil {

@@ -45,7 +45,9 @@ func (c *Repairer) Replay(ctx context.Context, opts ReplayOptions) (*Replayed, e
 	if err != nil {
 		return nil, err
 	}
-	t.process = c.paced(ctx, opts.Rate, c.Store)
+	t.process = c.paced(ctx, opts.Rate, func(ctx context.Context, b *fetch.Batch) error {
+		return route.Store(ctx, b, c.Of(b.Stream.Topic))
+	})
 	if err = t.run(ctx); err == nil {
 		err = forget()
 	}

@@ -35,13 +35,17 @@ type traversal struct {
 
 	// reached is where each range's last cursor got to.
 	reached map[fetch.TopicPartition]int64
-	started bool
+	// flows last from pass to pass, and with them the batch size that has been found to fit.
+	flows map[string]*fetch.Flow
+	// outside counts the records that were passed over for their times, and empty the offsets that held none.
+	outside, empty atomic.Int64
+	started        bool
 	// resumed is set when the checkpoints of an earlier process were found.
 	resumed bool
 }
 
 func (t *traversal) run(ctx context.Context) error {
-	t.reached = map[fetch.TopicPartition]int64{}
+	t.reached, t.flows = map[fetch.TopicPartition]int64{}, map[string]*fetch.Flow{}
 	return t.persist(ctx, t.pass)
 }
 
@@ -74,29 +78,31 @@ func (t *traversal) pass(ctx context.Context) (moved bool, err error) {
 		t.progress.Start(t.label, total)
 		t.started = true
 	}
-	var outside, empty atomic.Int64
-	err = t.reader.ReadToEnd(ctx, cursors, t.Work(func(ctx context.Context, b *fetch.Batch) error {
-		read := len(b.Records)
-		b.Records = slices.DeleteFunc(b.Records, func(r *kgo.Record) bool { return !t.scope.Selection.includes(r.Timestamp) })
-		if err := t.process(ctx, b); err != nil {
-			return err
-		}
-		outside.Add(int64(read - len(b.Records)))
-		empty.Add(-int64(read))
-		for _, a := range b.Advances {
-			empty.Add(a.To.Offset - a.From.Offset)
-			t.progress.Add(a.To.Offset - a.From.Offset)
-		}
-		return nil
-	}))
-	t.scope.OutsideTimes += outside.Load()
-	t.scope.gaps = t.scope.gaps || empty.Load() > 0
+	err = t.reader.ReadToEnd(ctx, cursors)
+	t.scope.OutsideTimes += t.outside.Swap(0)
+	t.scope.gaps = t.scope.gaps || t.empty.Load() > 0
 	for _, c := range cursors {
 		partition := fetch.TopicPartition{Topic: c.Stream.Topic, Partition: c.Start.Partition}
 		moved = moved || c.Stored.Offset > max(c.Start.Offset, t.reached[partition])
 		t.reached[partition] = max(c.Stored.Offset, t.reached[partition])
 	}
 	return moved, err
+}
+
+// processSelected hands on a batch's records that lie within the selection's times.
+func (t *traversal) processSelected(ctx context.Context, b *fetch.Batch) error {
+	read := len(b.Records)
+	b.Records = slices.DeleteFunc(b.Records, func(r *kgo.Record) bool { return !t.scope.Selection.includes(r.Timestamp) })
+	if err := t.process(ctx, b); err != nil {
+		return err
+	}
+	t.outside.Add(int64(read - len(b.Records)))
+	t.empty.Add(-int64(read))
+	for _, a := range b.Advances {
+		t.empty.Add(a.To.Offset - a.From.Offset)
+		t.progress.Add(a.To.Offset - a.From.Offset)
+	}
+	return nil
 }
 
 // open returns cursors for the ranges of one topic.
@@ -126,9 +132,12 @@ func (t *traversal) open(ctx context.Context, ranges []fetch.Range) ([]*fetch.Cu
 	} else if starts, err = t.claim(ctx, stream, log, ranges); err != nil {
 		return nil, err
 	}
+	if flow := t.flows[log.Name]; flow == nil || flow.Stream != stream {
+		t.flows[log.Name] = route.NewFlow(stream, t.Of(log.Name), t.processSelected)
+	}
 	cursors := make([]*fetch.Cursor, len(ranges))
 	for i, r := range ranges {
-		cursors[i] = fetch.NewCursor(stream, starts[i], min(r.To, log.Partitions[r.Partition].End), nil)
+		cursors[i] = fetch.NewCursor(t.flows[log.Name], starts[i], min(r.To, log.Partitions[r.Partition].End), nil)
 	}
 	return cursors, nil
 }

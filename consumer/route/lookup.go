@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"oncesink/internal/position"
 	"oncesink/sink"
 )
 
@@ -25,24 +26,38 @@ type Inspected struct {
 	Letters map[*kgo.Record]sink.Letter
 }
 
-func (l *TableBatch) Inspect(ctx context.Context, opts sink.LookupOptions, keep func(*sink.Table, sink.Entry) bool) (Inspected, error) {
-	if err := l.decode(ctx); err != nil {
-		return Inspected{}, err
-	}
+// EntryFilter chooses the entries that are looked up.
+type EntryFilter func(*sink.Table, sink.Entry) bool
+
+// Inspect decodes records as Store would, and looks them up in each route's table instead of storing them.
+// A nil keep chooses all. The result is valid until release is called, which the caller must do even after an error.
+func Inspect(ctx context.Context, stream position.Stream, records []*kgo.Record, routes []*Route, opts sink.LookupOptions, keep EntryFilter,
+) (seen []Inspected, release func(), err error) {
+	targets := newTargets(stream, records, routes)
+	targets.decode(ctx)
+	targets.each(ctx, func(t *target, ctx context.Context) error {
+		inspected, err := t.inspect(ctx, opts, keep)
+		for errors.Is(err, sink.ErrTableChanged) {
+			if err = t.decodeAgain(ctx); err == nil {
+				inspected, err = t.inspect(ctx, opts, keep)
+			}
+		}
+		seen = append(seen, inspected)
+		return BlamePostgres(err)
+	})
+	return seen, targets.release, targets.failure()
+}
+
+func (t *target) inspect(ctx context.Context, opts sink.LookupOptions, keep EntryFilter) (Inspected, error) {
 	if keep != nil {
-		l.Entries = slices.DeleteFunc(l.Entries, func(e sink.Entry) bool { return !keep(l.table.Table, e) })
-		l.Sort(l.table.Plan.KeyColumns)
+		t.Entries = slices.DeleteFunc(t.Entries, func(e sink.Entry) bool { return !keep(t.table.Table, e) })
+		t.Sort(t.table.Plan.KeyColumns)
 	}
 	// Letters come first: a retry that removes one meanwhile has stored its row by then.
-	letters, err := l.table.LettersOf(ctx, l.Stream, l.records)
+	letters, err := t.table.LettersOf(ctx, t.Stream, t.records)
 	if err != nil {
-		return Inspected{}, BlamePostgres(err)
+		return Inspected{}, err
 	}
-	found, err := l.table.LookupBatch(ctx, &l.Batch, opts)
-	if errors.Is(err, sink.ErrTableChanged) {
-		if _, err = l.route.Reload(ctx); err == nil {
-			return l.Inspect(ctx, opts, keep)
-		}
-	}
-	return Inspected{l.route.Config.Name, l.table.Table, l.Entries, found, l.Rejected, l.skipped, letters}, BlamePostgres(err)
+	found, err := t.table.LookupBatch(ctx, &t.Batch, opts)
+	return Inspected{t.route.Config.Name, t.table.Table, t.Entries, found, t.Rejected, t.skipped, letters}, err
 }

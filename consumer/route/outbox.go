@@ -99,17 +99,17 @@ func (r *Route) DeliverAll(ctx context.Context) error {
 }
 
 // sweep publishes the parcels that stay in the outbox for all of grace.
-func (c *Set) sweep(ctx context.Context, grace time.Duration) error {
-	parcels := make([][]sink.Parcel, len(c.Routes))
+func (s *Set) sweep(ctx context.Context, grace time.Duration) error {
+	parcels := make([][]sink.Parcel, len(s.Routes))
 	var errs []error
-	for i, r := range c.Routes {
+	for i, r := range s.Routes {
 		var err error
 		parcels[i], err = r.leftovers(ctx)
 		errs = append(errs, err)
 	}
 	if len(slices.Concat(parcels...)) > 0 {
 		wake.Sleep(ctx, grace)
-		for i, r := range c.Routes {
+		for i, r := range s.Routes {
 			errs = append(errs, r.deliver(ctx, parcels[i]))
 		}
 	}
@@ -117,8 +117,8 @@ func (c *Set) sweep(ctx context.Context, grace time.Duration) error {
 }
 
 // SweepDuring sweeps while member runs, and once more when it has ended.
-func (c *Set) SweepDuring(ctx context.Context, member func() error) error {
-	if !slices.ContainsFunc(c.Config.Routes, config.Route.Publishes) {
+func (s *Set) SweepDuring(ctx context.Context, member func() error) error {
+	if !slices.ContainsFunc(s.Config.Routes, config.Route.Publishes) {
 		return member()
 	}
 	sweepCtx, stop := context.WithCancel(ctx)
@@ -126,8 +126,8 @@ func (c *Set) SweepDuring(ctx context.Context, member func() error) error {
 	go func() {
 		defer close(stopped)
 		for wake.Sleep(sweepCtx, sweepEvery) {
-			if err := c.sweep(sweepCtx, kafka.Timeout); err != nil && sweepCtx.Err() == nil {
-				c.Log.Warn("messages wait in the outbox", zap.Error(err))
+			if err := s.sweep(sweepCtx, kafka.Timeout); err != nil && sweepCtx.Err() == nil {
+				s.Log.Warn("messages wait in the outbox", zap.Error(err))
 			}
 		}
 	}()
@@ -137,8 +137,8 @@ func (c *Set) SweepDuring(ctx context.Context, member func() error) error {
 
 	lastCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSweepTimeout)
 	defer cancel()
-	if err := c.sweep(lastCtx, lastSweepGrace); err != nil {
-		c.Log.Warn("messages may be left in the outbox; the next member publishes them", zap.Error(err))
+	if err := s.sweep(lastCtx, lastSweepGrace); err != nil {
+		s.Log.Warn("messages may be left in the outbox; the next member publishes them", zap.Error(err))
 	}
 	return err
 }

@@ -24,6 +24,8 @@ type Route struct {
 	// Group is the live group, which owns what the route has in the outbox.
 	Group   string
 	decoder *decode.Decoder
+	// readers are shared with the routes that decode records alike.
+	readers *sync.Pool
 	table   atomic.Pointer[plannedTable]
 	stats   *routeStats
 	Log     *zap.Logger
@@ -35,16 +37,22 @@ type plannedTable struct {
 	encoders sync.Pool
 }
 
-func newRoute(c *Set, cfg config.Route, registry *decode.Registry) (*Route, error) {
-	decoder, err := decode.NewDecoder(cfg, c.Config.Limits, registry)
+func newRoute(s *Set, cfg config.Route, registry *decode.Registry) (*Route, error) {
+	decoder, err := decode.NewDecoder(cfg, s.Config.Limits, registry)
 	if err != nil {
 		return nil, err
 	}
-	log := c.Log.With(zap.String("route", cfg.Name))
+	readers := &sync.Pool{New: func() any { return decoder.NewReader() }}
+	for _, earlier := range s.Routes {
+		if decode.Alike(earlier.Config, cfg) {
+			readers = earlier.readers
+		}
+	}
+	log := s.Log.With(zap.String("route", cfg.Name))
 	return &Route{
-		Config: cfg, db: c.DB, cache: c.Cache, Group: c.Config.Kafka.Group,
-		publishers: map[sink.ParcelKind]*publisher{sink.Outcomes: newPublisher(c.Connection), sink.DeadLetters: newPublisher(c.Connection)},
-		decoder:    decoder, stats: newRouteStats(cfg.Name, c.Metrics, log), Log: log,
+		Config: cfg, db: s.DB, cache: s.Cache, Group: s.Config.Kafka.Group,
+		publishers: map[sink.ParcelKind]*publisher{sink.Outcomes: newPublisher(s.Connection), sink.DeadLetters: newPublisher(s.Connection)},
+		decoder:    decoder, readers: readers, stats: newRouteStats(cfg.Name, s.Metrics, log), Log: log,
 	}, nil
 }
 

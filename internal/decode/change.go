@@ -55,29 +55,42 @@ type Change struct {
 }
 
 // Change decodes the record's value. The error is a *RejectError, or a failure to get a schema from the registry.
+// The value is parsed once, however many routes ask; each of them may then expand as much of it as the first.
 func (r *Reader) Change(ctx context.Context) (*Change, error) {
+	if !r.parsed.done {
+		err := r.parse(ctx)
+		r.parsed = parsed{done: true, err: err, hasSchema: r.hasSchema, budget: r.budget}
+	}
+	if r.parsed.err != nil {
+		return nil, r.parsed.err
+	}
+	r.hasSchema, r.budget = r.parsed.hasSchema, r.parsed.budget
+	return &r.change, nil
+}
+
+func (r *Reader) parse(ctx context.Context) error {
 	c, d := &r.change, r.decoder
 	*c, r.hasSchema = Change{Op: OpTombstone}, d.value.format != config.FormatJSON
 	if r.record.Value == nil {
-		return c, nil
+		return nil
 	}
 	var err error
 	if r.value, err = r.read(ctx, &d.value, r.record.Value, &r.lastValue); err != nil {
-		return nil, err
+		return err
 	}
 	enveloped := d.envelope != config.EnvelopeNone
 	if enveloped && r.value.Kind == Null { // Connect writes a tombstone as a null payload.
-		return c, nil
+		return nil
 	}
 	c.Op, c.Row = OpNone, &r.value
 	if err := r.readOp(c); err != nil {
-		return nil, err
+		return err
 	}
 	c.Schemaless = r.isSchemaless()
 	if enveloped || c.Op != OpNone {
 		err = r.markUnavailable(c.Row)
 	}
-	return c, err
+	return err
 }
 
 func (r *Reader) isSchemaless() bool {

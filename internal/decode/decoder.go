@@ -60,6 +60,12 @@ func NewDecoder(route config.Route, limits config.Limits, registry *Registry) (*
 	return d, nil
 }
 
+// Alike reports whether two routes read every record in the same way, so that a Reader of either serves both.
+func Alike(a, b config.Route) bool {
+	return a.Format == b.Format && a.Schema == b.Schema && a.KeyFormat == b.KeyFormat && a.KeySchema == b.KeySchema &&
+		a.Envelope == b.Envelope && a.Decimals == b.Decimals
+}
+
 // prepare reads the part's local schema, or makes sure that it can do without.
 func (p *part) prepare(local config.Schema, registry *Registry) error {
 	var err error

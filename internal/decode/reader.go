@@ -19,9 +19,18 @@ type Reader struct {
 	lastValue, lastKey    lastSchemas
 
 	change             Change
+	parsed             parsed
 	before, headerCode Value
 	// hasSchema is set once a schema has typed the part of the record that is being read.
 	hasSchema bool
+}
+
+// parsed is how the first call of Change on a record ended.
+type parsed struct {
+	done      bool
+	err       error
+	hasSchema bool
+	budget    int
 }
 
 // lastSchemas spares a run of records with one schema the shared caches and their locks.
@@ -41,7 +50,11 @@ func (r *Reader) Reset(record *kgo.Record) {
 		r.size += len(header.Key) + len(header.Value)
 	}
 	r.reset(r.size)
+	r.parsed = parsed{}
 }
+
+// Record returns the record that is being read.
+func (r *Reader) Record() *kgo.Record { return r.record }
 
 // Value returns the row that the record inserts. The error is ErrSkip,
 // a *RejectError, or a failure to get a schema from the registry.

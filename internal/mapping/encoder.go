@@ -26,9 +26,10 @@ var (
 // Encoder turns records into rows, in memory that it reuses.
 // It serves one goroutine at a time.
 type Encoder struct {
-	plan   *Plan
-	reader *decode.Reader
-	change *decode.Change
+	plan *Plan
+	// reader has the record in hand, and own is the one that Append uses.
+	reader, own *decode.Reader
+	change      *decode.Change
 	// found is indexed by place. So are parts, for the values that the Encoder makes, and raw.
 	found  []found
 	parts  []decode.Value
@@ -53,7 +54,6 @@ type Encoder struct {
 func (p *Plan) NewEncoder() *Encoder {
 	e := &Encoder{
 		plan:      p,
-		reader:    p.decoder.NewReader(),
 		found:     make([]found, p.layout.places),
 		parts:     make([]decode.Value, p.layout.places),
 		raw:       make([][]byte, p.layout.places),
@@ -74,7 +74,17 @@ func (e *Encoder) SetTopicID(id [16]byte) { e.topicID = decode.UUIDOf(e.topicID.
 // Append appends the record's Row to dst. On an error dst comes back unchanged:
 // decode.ErrSkip, a *decode.RejectError, or a failure to reach the schema registry.
 func (e *Encoder) Append(ctx context.Context, dst []byte, rec *kgo.Record) ([]byte, error) {
-	if err := e.read(ctx, rec); err != nil {
+	if e.own == nil {
+		e.own = e.plan.decoder.NewReader()
+	}
+	e.own.Reset(rec)
+	return e.AppendRead(ctx, dst, e.own)
+}
+
+// AppendRead is Append for the record of a reader that other Encoders may share; see decode.Alike.
+func (e *Encoder) AppendRead(ctx context.Context, dst []byte, reader *decode.Reader) ([]byte, error) {
+	e.reader = reader
+	if err := e.read(ctx, reader.Record()); err != nil {
 		return dst, err
 	}
 	row := dst
@@ -94,7 +104,6 @@ func rejectColumn(name string, err error) error {
 
 // read fills e.found from the record.
 func (e *Encoder) read(ctx context.Context, rec *kgo.Record) error {
-	e.reader.Reset(rec)
 	clear(e.found)
 	if cap(e.scratch) > keptScratch {
 		e.scratch = nil

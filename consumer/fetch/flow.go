@@ -1,0 +1,20 @@
+package fetch
+
+import (
+	"context"
+
+	"oncesink/internal/position"
+)
+
+// Flow is the records of a topic that are batched together and go the same way.
+// A partition has at most one live cursor in a flow, and may have others in other flows.
+type Flow struct {
+	Stream position.Stream
+	// Tables counts the tables that each record goes to, and Columns all their columns.
+	Tables, Columns int
+	// Process is given each batch. An error stops the batch's cursors.
+	Process func(context.Context, *Batch) error
+
+	// limit is guarded by the queue's lock.
+	limit sizeLimit
+}
