@@ -21,7 +21,7 @@ func (m *member) warnOfUnmatched() {
 	for running := true; running; {
 		running = wake.Sleep(m.ctx, time.Second)
 		for _, r := range m.Routes {
-			for _, u := range r.Table().Plan.Unmatched() {
+			for _, u := range r.Unmatched() {
 				at := routeColumn{r.Config.Name, u.Column}
 				if since[at].IsZero() {
 					since[at] = time.Now()

@@ -16,6 +16,7 @@ import (
 // Repairer does work that has an end, beside the live group.
 type Repairer struct {
 	*route.Set
+	// reader is nil where no broker is set, which only Retry can do without.
 	reader *fetch.Reader
 }
 
@@ -28,9 +29,11 @@ func New(ctx context.Context, cfg *config.Config, all []config.Route, log *zap.L
 		return nil, err
 	}
 	c := &Repairer{Set: set}
-	if c.reader, err = fetch.NewReader(&own, log); err != nil {
-		set.Close()
-		return nil, err
+	if len(own.Kafka.Brokers) > 0 {
+		if c.reader, err = fetch.NewReader(&own, log); err != nil {
+			set.Close()
+			return nil, err
+		}
 	}
 	c.DB.Expect(all)
 	if err := c.starting().Step(ctx, c.LoadTables); err != nil {
@@ -42,7 +45,9 @@ func New(ctx context.Context, cfg *config.Config, all []config.Route, log *zap.L
 
 // Close closes the connections.
 func (c *Repairer) Close() {
-	c.reader.Close()
+	if c.reader != nil {
+		c.reader.Close()
+	}
 	c.Set.Close()
 }
 

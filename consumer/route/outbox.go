@@ -70,7 +70,7 @@ func (r *Route) publish(ctx context.Context, kind sink.ParcelKind, messages []*k
 
 // leftovers lists the route's parcels.
 func (r *Route) leftovers(ctx context.Context) ([]sink.Parcel, error) {
-	if !r.Config.Publishes() {
+	if !r.Config.Publishes() || r.table.Load() == nil {
 		return nil, nil
 	}
 	parcels, err := r.table.Load().Parcels(ctx, r.Group)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -77,6 +78,30 @@ func (r *Route) Reload(ctx context.Context) (*sink.Table, error) {
 	planned.encoders.New = func() any { return table.Plan.NewEncoder() }
 	r.table.Store(planned)
 	return table, nil
+}
+
+// Prepare does what the table's first use takes, such as filling its ledger, which a write would otherwise wait for.
+func (r *Route) Prepare(ctx context.Context) error {
+	table, start := r.table.Load(), time.Now()
+	filling := table.NeedsFill()
+	if filling {
+		r.Log.Info("filling the ledger from the table's rows", zap.String("table", table.Name))
+	}
+	if err := table.Prepare(ctx); err != nil {
+		return err
+	}
+	if filling {
+		r.Log.Info("the ledger is filled", zap.Duration("took", time.Since(start)))
+	}
+	return nil
+}
+
+// Unmatched returns the configured sources that no record has had.
+func (r *Route) Unmatched() []mapping.Unmatched {
+	if table := r.table.Load(); table != nil {
+		return table.Plan.Unmatched()
+	}
+	return nil
 }
 
 // Silence keeps the route's dead letters and unmapped fields out of the log.

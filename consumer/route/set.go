@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
@@ -78,19 +77,11 @@ func (s *Set) LoadTables(ctx context.Context) error {
 	return errors.Join(problems...)
 }
 
-// PrepareTables does what a table's first use takes, such as filling its ledger, before the member takes any partition.
+// PrepareTables prepares every route's table.
 func (s *Set) PrepareTables(ctx context.Context) error {
 	for _, r := range s.Routes {
-		table, start := r.table.Load(), time.Now()
-		filling := table.NeedsFill()
-		if filling {
-			r.Log.Info("filling the ledger from the table's rows", zap.String("table", table.Name))
-		}
-		if err := table.Prepare(ctx); err != nil {
+		if err := r.Prepare(ctx); err != nil {
 			return err
-		}
-		if filling {
-			r.Log.Info("the ledger is filled", zap.Duration("took", time.Since(start)))
 		}
 	}
 	return nil
