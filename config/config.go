@@ -109,10 +109,12 @@ type Redis struct {
 	URL  Secret    `yaml:"url"`
 	Mode RedisMode `yaml:"mode" oneof:"standalone sentinel cluster"`
 	// Prefix begins the name of every key.
-	Prefix  string        `yaml:"prefix"`
-	TTL     time.Duration `yaml:"ttl" min:"1s"`
-	Timeout time.Duration `yaml:"timeout" min:"1ms"`
-	TLS     *TLS          `yaml:"tls"`
+	Prefix string        `yaml:"prefix"`
+	TTL    time.Duration `yaml:"ttl" min:"1s"`
+	// MaxMemory bounds all the marks under Prefix. Past it, the oldest go first.
+	MaxMemory Size          `yaml:"max_memory" min:"1MiB"`
+	Timeout   time.Duration `yaml:"timeout" min:"1ms"`
+	TLS       *TLS          `yaml:"tls"`
 }
 
 // RedisMode is the kind of deployment that redis.url points at.

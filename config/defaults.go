@@ -14,7 +14,7 @@ func (c *Config) setDefaults() {
 			ClientID:       "oncesink",
 			DialTimeout:    10 * time.Second,
 		},
-		Redis:    Redis{Mode: RedisStandalone, Prefix: "oncesink", TTL: time.Hour, Timeout: 500 * time.Millisecond},
+		Redis:    Redis{Mode: RedisStandalone, Prefix: "oncesink", TTL: time.Hour, MaxMemory: 256 << 20, Timeout: 500 * time.Millisecond},
 		Postgres: Postgres{Write: WriteAuto, Writers: 2, Timeout: time.Minute},
 		Batch:    Batch{MaxRecords: 30_000, MaxBytes: 8 << 20, Linger: 10 * time.Millisecond},
 		Limits:   Limits{RecordBytes: 16 << 20, DecompressedBytes: 64 << 20},

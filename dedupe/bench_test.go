@@ -23,7 +23,7 @@ func usage(b *testing.B, c *Cache) (cpu, memory float64) {
 }
 
 // BenchmarkMark marks batches in which a tenth of the keys repeat the batch
-// before. With -benchtime 1000x the largest leaves nine million marks.
+// before. With -benchtime 1000x the largest runs far past the default bound.
 func BenchmarkMark(b *testing.B) {
 	for _, size := range []int{10, 1000, 10_000} {
 		b.Run(fmt.Sprintf("batch=%d", size), func(b *testing.B) { benchmarkMark(b, size, false) })
@@ -33,8 +33,9 @@ func BenchmarkMark(b *testing.B) {
 
 func benchmarkMark(b *testing.B, size int, bothSlices bool) {
 	server := testservers.NewRedis(b, testservers.RedisOptions{Args: []string{"--slowlog-log-slower-than", "10000", "--slowlog-max-len", "100000"}})
-	c, _ := open(b, settings(server.URL))
-	space := newKeySpace(c.prefix, "orders")
+	cfg := settings(server.URL)
+	cfg.MaxMemory = 256 << 20
+	c, _ := open(b, cfg)
 	expire := func(slice string, in time.Duration) { must(b, c.client.PExpire(b.Context(), slice, in).Err()) }
 	seed, last := uint64(0), randomDigests(0, size)
 	markBatch := func() {
@@ -48,8 +49,8 @@ func benchmarkMark(b *testing.B, size int, bothSlices bool) {
 		for range 100 {
 			markBatch()
 		}
-		for _, slices := range space.slices {
-			expire(slices[0], c.ttl)
+		for _, slices := range c.store.slices {
+			expire(slices[0], c.store.ttl)
 		}
 	}
 
@@ -65,9 +66,10 @@ func benchmarkMark(b *testing.B, size int, bothSlices bool) {
 	pause(b.Context(), lease+time.Second/2) // for the receipts to expire
 	cpuBefore, memory := usage(b, c)
 	b.ReportMetric((memory-memoryBefore)/(0.9*keys), "redis-B/mark")
+	b.ReportMetric(memory/(1<<20), "redis-MiB")
 
 	// The worst expiry is of an idle slice, which Redis frees on its main thread.
-	for _, slices := range space.slices {
+	for _, slices := range c.store.slices {
 		must(b, c.client.Del(b.Context(), slices[0]).Err())
 	}
 	cpu, _ = usage(b, c)

@@ -34,8 +34,9 @@ type Cache struct {
 	log     *zap.Logger
 	mode    config.RedisMode
 	prefix  string
-	ttl     time.Duration
 	timeout time.Duration
+	// The probe has a store of its own, so that it displaces no real mark.
+	store, probeStore *store
 
 	id      string
 	batches atomic.Uint32
@@ -67,18 +68,19 @@ func Open(cfg config.Redis, log *zap.Logger) (*Cache, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	c := &Cache{
-		client:   client,
-		log:      log,
-		mode:     cmp.Or(cfg.Mode, config.RedisStandalone),
-		prefix:   cfg.Prefix,
-		ttl:      cfg.TTL,
-		timeout:  cfg.Timeout,
-		id:       rand.Text()[:idSize],
-		spaces:   map[string]*keySpace{},
-		held:     map[string]*Marks{},
-		outages:  make(chan error, 1),
-		releases: make(chan call, releaseQueue),
-		stop:     stop,
+		client:     client,
+		log:        log,
+		mode:       cmp.Or(cfg.Mode, config.RedisStandalone),
+		prefix:     cfg.Prefix,
+		store:      newStore(cfg.Prefix, cfg.TTL, cfg.MaxMemory),
+		probeStore: newStore(cfg.Prefix+":probe", probeTTL, cfg.MaxMemory),
+		timeout:    cfg.Timeout,
+		id:         rand.Text()[:idSize],
+		spaces:     map[string]*keySpace{},
+		held:       map[string]*Marks{},
+		outages:    make(chan error, 1),
+		releases:   make(chan call, releaseQueue),
+		stop:       stop,
 	}
 	c.up.Store(true)
 	c.workers.Go(func() { c.watch(ctx) })

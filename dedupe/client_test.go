@@ -35,6 +35,7 @@ func addUser(t *testing.T, n int, servers ...*testservers.Redis) {
 // deployment is a Redis in some mode, reached by TLS as the manual's user.
 type deployment struct {
 	cfg      config.Redis
+	masters  []*testservers.Redis
 	sentinel *testservers.RedisSentinel
 	cluster  *testservers.RedisCluster
 }
@@ -51,15 +52,18 @@ func deploy(t *testing.T, mode config.RedisMode, program *testservers.Program) (
 	case config.RedisStandalone:
 		server := testservers.NewRedis(t, options)
 		addUser(t, 0, server)
+		d.masters = []*testservers.Redis{server}
 		address = server.TLSAddr + "/3"
 	case config.RedisSentinel:
 		d.sentinel = testservers.Own(t, testservers.StartRedisSentinel, options)
 		addUser(t, 0, d.sentinel.Nodes...)
 		addUser(t, 1, d.sentinel.Sentinel)
+		d.masters = d.sentinel.Nodes[:1]
 		address = d.sentinel.Sentinel.TLSAddr + "?master_name=" + testservers.SentinelMaster
 	case config.RedisCluster:
 		d.cluster = testservers.Own(t, testservers.StartRedisCluster, options)
 		addUser(t, 0, d.cluster.Nodes...)
+		d.masters = d.cluster.Nodes
 		address = d.cluster.Nodes[0].TLSAddr
 	}
 	d.cfg = settings("rediss://oncesink:" + password + "@" + address)
@@ -78,7 +82,7 @@ func TestEveryModeWorksWithTLSAndTheDocumentedACL(t *testing.T) {
 				checkSeenAndNew(t, c, "orders")
 				checkWaiting(t, c, other)
 				digest := randomDigests(1, 1)
-				age(t, c, "orders", digest[0], c.ttl)
+				age(t, c, "orders", digest[0], c.store.ttl)
 				if !mustMark(t, c, "orders", digest).Seen[0] {
 					t.Error("a mark was lost with its slice's retirement")
 				}
@@ -150,7 +154,7 @@ func TestMarksSpreadOverAClusterAndSurviveResharding(t *testing.T) {
 	done := make(chan struct{})
 	resharding.Go(func() error {
 		defer close(done)
-		for _, stem := range append(space.groups[:], space.control) {
+		for _, stem := range append(c.store.groups[:], space.control) {
 			slot := int(d.cluster.Nodes[0].Client.ClusterKeySlot(t.Context(), stem).Val())
 			if err := d.cluster.Reshard(t.Context(), slot, slot, len(d.cluster.Nodes)-1); err != nil {
 				return err
@@ -186,9 +190,9 @@ func TestAnAnswerLostOnTheWireIsAskedForAgain(t *testing.T) {
 	server := testservers.NewRedis(t, testservers.RedisOptions{})
 	proxy := testservers.NewProxy(t, server.Addr)
 	c, _ := open(t, settings(proxy.URL(server.URL)))
-	mustMark(t, c, "orders", []uint64{0x414141414141_00})
+	mustMark(t, c, "orders", storedAs(c, "orders", 0x414141414141_00))
 	cut := proxy.CutAfter("\r\nAAAAAABBBBBB\r\n")
-	m := mustMark(t, c, "orders", []uint64{0x414141414141_00, 0x424242424242_00})
+	m := mustMark(t, c, "orders", storedAs(c, "orders", 0x414141414141_00, 0x424242424242_00))
 	select {
 	case <-cut:
 	default:

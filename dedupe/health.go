@@ -90,7 +90,7 @@ func (c *Cache) probeUntilUsable(ctx context.Context, log *outageLog) bool {
 		digests[i] = source.Uint64()
 	}
 	for ctx.Err() == nil {
-		m, err := c.mark(ctx, probeSpace, digests, probeTTL)
+		m, err := c.mark(ctx, probeSpace, digests, c.probeStore)
 		if err == nil {
 			m.Release()
 			return true
@@ -142,7 +142,7 @@ func (c *Cache) diagnose(err error) string {
 		redis.HasErrorPrefix(err, "ACL failure"):
 		return "Redis denied a command or key: give the user the ACL rules in docs/redis.md"
 	case redis.IsOOMError(err):
-		return "Redis is out of memory: raise its maxmemory or lower redis.ttl"
+		return "Redis is out of memory: raise its maxmemory or lower redis.max_memory"
 	case c.cluster() && isResharding(err):
 		return "Redis Cluster is moving slots"
 	case redis.HasErrorPrefix(err, "CROSSSLOT"), isResharding(err):

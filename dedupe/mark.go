@@ -42,41 +42,48 @@ func (c *Cache) Mark(ctx context.Context, space string, digests []uint64) *Marks
 	if !c.Up() {
 		return nil
 	}
-	m, err := c.mark(ctx, space, digests, c.ttl)
+	m, err := c.mark(ctx, space, digests, c.store)
 	if err != nil {
 		c.report(ctx, err)
 	}
 	return m
 }
 
-func (c *Cache) mark(ctx context.Context, space string, digests []uint64, ttl time.Duration) (*Marks, error) {
+func (c *Cache) mark(ctx context.Context, space string, digests []uint64, s *store) (*Marks, error) {
 	if len(digests) == 0 {
 		return &Marks{}, nil
 	}
 	m := c.newMarks(space, digests)
-	if err := m.mark(ctx, m.calls(ttl)); err != nil {
+	if err := m.mark(ctx, m.calls(s)); err != nil {
 		m.Release()
 		return nil, err
 	}
 	return m, nil
 }
 
-func (c *Cache) newMarks(space string, digests []uint64) *Marks {
+func (c *Cache) newMarks(name string, digests []uint64) *Marks {
+	space := c.keySpace(name)
 	m := &Marks{
 		Seen:     make([]bool, len(digests)),
 		cache:    c,
+		space:    space,
 		token:    fmt.Sprintf("%s%08x", c.id, c.batches.Add(1)),
-		packed:   pack(digests, c.cluster()),
+		packed:   pack(digests, space.salt, c.cluster()),
 		released: make(chan struct{}),
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.spaces[space] == nil {
-		c.spaces[space] = newKeySpace(c.prefix, space)
-	}
-	m.space = c.spaces[space]
 	c.held[m.token] = m
 	return m
+}
+
+func (c *Cache) keySpace(name string) *keySpace {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.spaces[name] == nil {
+		c.spaces[name] = newKeySpace(c.prefix, name)
+	}
+	return c.spaces[name]
 }
 
 // calls returns the lock call, then a mark call for each chunk.
@@ -84,7 +91,7 @@ func (c *Cache) newMarks(space string, digests []uint64) *Marks {
 // The first takes the turn and the last gives it up, so batches are marked one
 // after another, in the order of their locks, while Redis serves other clients
 // between chunks. On Cluster no script can reach both the turn and the marks.
-func (m *Marks) calls(ttl time.Duration) []call {
+func (m *Marks) calls(s *store) []call {
 	var turn []string
 	if !m.cache.cluster() {
 		turn = []string{m.space.turn()}
@@ -95,14 +102,12 @@ func (m *Marks) calls(ttl time.Duration) []call {
 		args:   []any{m.token, lease.Milliseconds(), turnLease.Milliseconds(), m.packed.members},
 	}}
 	for i, c := range m.packed.chunks {
-		keys := append(make([]string, 0, 2*len(c.runs)+2), m.space.receipt(m.token, c))
 		runs := make([]byte, 0, 3*len(c.runs))
 		for _, r := range c.runs {
-			keys = append(keys, m.space.slices[r.shard][:]...)
 			runs = append(runs, byte(r.shard), byte(r.n), byte(r.n>>8))
 		}
-		calls = append(calls, call{markScript, append(keys, turn...), []any{
-			m.token, lease.Milliseconds(), turnLease.Milliseconds(), max(ttl.Milliseconds(), 1),
+		calls = append(calls, call{markScript, append(s.keys(m.token, c), turn...), []any{
+			m.token, lease.Milliseconds(), turnLease.Milliseconds(), max(s.ttl.Milliseconds(), 1), s.capacity,
 			i == len(m.packed.chunks)-1, runs, m.packed.members[c.start*memberSize : c.end*memberSize],
 		}})
 	}

@@ -1,41 +1,85 @@
 -- Marks one chunk of a batch and says which of its members were marked before.
 --
--- KEYS: the receipt; each run's current and previous slice; and the marking
---       turn (left out to mark without it)
+-- KEYS: the receipt; for each group, its sizes and then the current and previous
+--       slice of each of its runs; and the marking turn (left out to do without)
 -- runs: for each run of members, its shard (1 byte) and its length (2 bytes)
 -- Returns two bytes a member, 1 or 0: for each run, whether each member is in
 -- the current slice, then whether each is in the previous one. Returns false,
 -- having done nothing, unless the batch has the turn.
-local token, lease, turn_lease, ttl = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
-local last, runs, members = ARGV[5] == '1', ARGV[6], ARGV[7]
+local token, lease, turn_lease, ttl, capacity = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
+local last, runs, members = ARGV[6] == '1', ARGV[7], ARGV[8]
 local call, unpack, char, rep = redis.call, unpack, string.char, string.rep
-local count = #runs / 3
-local receipt, turn = KEYS[1], KEYS[2 * count + 2]
+local receipt = KEYS[1]
+local turn = string.sub(KEYS[#KEYS], -5) == ':turn' and KEYS[#KEYS]
 
--- A slice takes marks for one ttl and then keeps them for another. Under
--- traffic it is unlinked, off the main thread, within its grace. The grace
--- differs by shard so that idle slices do not all expire at once.
-local function mark(current, previous, shard, n, list)
+-- A group's sizes count the marks in each of its eight current slices, so that
+-- the user needs no right to SCARD. They outlast those slices; if Redis evicts
+-- them, the slices count as full.
+local sizes_format, all_full = '<IIIIIIII', rep('\255', 32)
+local sizes_ttl = string.format('%d', math.ceil(ttl * 2.125))
+
+-- UNLINK frees the old slice off the main thread.
+local function rotate(current, previous)
+  call('UNLINK', previous)
+  call('RENAME', current, previous)
+end
+
+-- A slice takes marks for one ttl, or until it is full, and keeps them until the
+-- next one has done the same. Under traffic it is unlinked within its grace. The
+-- grace differs by shard so that idle slices do not all expire at once.
+-- Returns the two answers and the current slice's new size.
+local function mark(current, previous, size, shard, n, list)
   local grace = math.ceil(ttl * (256 + shard) / 4096)
   local left = call('PTTL', current)
-  if left ~= -2 and left <= ttl + grace then
-    call('UNLINK', previous)
-    call('RENAME', current, previous)
-    left = -2
+  if left == -2 then
+    size = 0
+  elseif left <= ttl + grace then
+    rotate(current, previous)
+    size = 0
   end
 
   local in_current = char(unpack(call('SMISMEMBER', current, unpack(list, 1, n))))
   if not string.find(in_current, '\0', 1, true) then
-    return in_current, in_current
+    return in_current, in_current, size
   end
-  call('SADD', current, unpack(list, 1, n))
-  if left == -2 then
+  local in_previous = in_current
+  if call('EXISTS', previous) == 1 then
+    in_previous = char(unpack(call('SMISMEMBER', previous, unpack(list, 1, n))))
+  end
+
+  if size > 0 and size + n > capacity then
+    rotate(current, previous)
+    size = 0
+  end
+  local added = call('SADD', current, unpack(list, 1, n < capacity and n or capacity))
+  if size == 0 then
     call('PEXPIRE', current, 2 * ttl + grace)
   end
-  if call('EXISTS', previous) == 0 then
-    return in_current, in_current
+  return in_current, in_previous, size + added
+end
+
+local function mark_runs()
+  local parts, at, key = {}, 1, 2
+  local group, sizes_key, sizes
+  local function save_sizes()
+    call('SET', sizes_key, struct.pack(sizes_format, unpack(sizes, 1, 8)), 'PX', sizes_ttl)
   end
-  return in_current, char(unpack(call('SMISMEMBER', previous, unpack(list, 1, n))))
+  for i = 1, #runs / 3 do
+    local shard, n = struct.unpack('<BH', runs, 3 * i - 2)
+    local place = shard % 8 + 1
+    if shard - place ~= group then
+      if group then
+        save_sizes()
+      end
+      group, sizes_key, key = shard - place, KEYS[key], key + 1
+      sizes = { struct.unpack(sizes_format, call('GET', sizes_key) or all_full) }
+    end
+    local list = { struct.unpack(rep('c6', n), members, at) }
+    parts[2 * i - 1], parts[2 * i], sizes[place] = mark(KEYS[key], KEYS[key + 1], sizes[place], shard, n, list)
+    at, key = list[n + 1], key + 2
+  end
+  save_sizes()
+  return table.concat(parts)
 end
 
 if turn and call('GET', turn) ~= token then
@@ -46,14 +90,7 @@ end
 -- would see its own marks.
 local answer = call('GET', receipt)
 if not answer then
-  local parts, at = {}, 1
-  for i = 1, count do
-    local shard, n = struct.unpack('<BH', runs, 3 * i - 2)
-    local list = { struct.unpack(rep('c6', n), members, at) }
-    at = list[n + 1]
-    parts[2 * i - 1], parts[2 * i] = mark(KEYS[2 * i], KEYS[2 * i + 1], shard, n, list)
-  end
-  answer = table.concat(parts)
+  answer = mark_runs()
   call('SET', receipt, answer, 'PX', lease)
 end
 

@@ -23,13 +23,14 @@ func TestOnlyKeysMarkedBeforeInTheSameSpaceAreSeen(t *testing.T) {
 
 func TestMarksAgreeWithASet(t *testing.T) {
 	c := openShared(t)
-	pool := append(randomDigests(2, 3*chunkSize), 0, 1, 1<<55, 0x31323334353600) // the last reads as a number
+	pool := append(randomDigests(2, 3*chunkSize), 0, 1, 1<<55, 0x31323334353600) // the last is stored as a number
 	rapid.Check(t, func(rt *rapid.T) {
 		space, marked := testservers.Name(t), map[uint64]bool{}
+		c.store = newStore(space, time.Hour, 1<<30) // each round stores the same members
 		for range 3 {
 			from := rapid.IntRange(0, len(pool)).Draw(rt, "from")
 			digests := pool[from:rapid.IntRange(from, len(pool)).Draw(rt, "to")]
-			m := mustMark(t, c, space, digests)
+			m := mustMark(t, c, space, storedAs(c, space, digests...))
 			m.Release()
 			for i, digest := range digests {
 				if m.Seen[i] != marked[digest] {
@@ -57,7 +58,8 @@ func TestABatchThatFallsInOneShardIsMarked(t *testing.T) {
 // age makes a digest's slices older by d, as the passing of time would.
 func age(t *testing.T, c *Cache, space string, digest uint64, d time.Duration) {
 	t.Helper()
-	for _, slice := range newKeySpace(c.prefix, space).slices[digest%shards] {
+	shard := (digest ^ c.keySpace(space).salt) % shards
+	for _, slice := range c.store.slices[shard] {
 		left, err := c.client.PTTL(t.Context(), slice).Result()
 		if err == nil && left > 0 {
 			err = c.client.PExpire(t.Context(), slice, left-d).Err()
@@ -81,10 +83,10 @@ func TestAMarkLastsOneTTLFromItsLastSightingAndLittleMoreThanTwo(t *testing.T) {
 			m := mustMark(t, c, space, []uint64{digest})
 			m.Release()
 			at, marked := lastSeen[digest]
-			if marked && now-at <= c.ttl && !m.Seen[0] {
+			if marked && now-at <= c.store.ttl && !m.Seen[0] {
 				rt.Fatalf("a mark was gone after %v", now-at)
 			}
-			if m.Seen[0] && (!marked || now-at > 2*c.ttl+c.ttl/8) {
+			if m.Seen[0] && (!marked || now-at > 2*c.store.ttl+c.store.ttl/8) {
 				rt.Fatalf("seen after %v, marked: %v", now-at, marked)
 			}
 			lastSeen[digest] = now
@@ -113,7 +115,7 @@ func TestScriptsRunTwiceGiveTheFirstAnswer(t *testing.T) {
 	older := mustMark(t, c, space, digests[:100])
 	m := c.newMarks(space, digests)
 	for attempt := range 2 {
-		if err := m.mark(t.Context(), m.calls(c.ttl)); err != nil {
+		if err := m.mark(t.Context(), m.calls(c.store)); err != nil {
 			t.Fatal(err)
 		}
 		younger := slices.ContainsFunc(m.older, func(token string) bool { return token != older.token })
@@ -149,7 +151,7 @@ func TestMembersMarkingTheSameKeysAtOnceAreOrdered(t *testing.T) {
 		var group errgroup.Group
 		for i, c := range members {
 			marks[i] = c.newMarks(space, digests)
-			calls := marks[i].calls(c.ttl)
+			calls := marks[i].calls(c.store)
 			for _, call := range calls {
 				call.args[2] = 60_000 // the turn's lease: a stalled test machine must not end it
 			}
@@ -169,11 +171,11 @@ func TestNothingIsMarkedOutOfTurn(t *testing.T) {
 	c, space := openShared(t), testservers.Name(t)
 	digests := randomDigests(7, 10)
 	dead := c.newMarks(space, digests)
-	if _, err := c.run(t.Context(), dead.calls(c.ttl)[1:]); !errors.Is(err, redis.Nil) {
+	if _, err := c.run(t.Context(), dead.calls(c.store)[1:]); !errors.Is(err, redis.Nil) {
 		t.Fatalf("marking without the turn gave %v", err)
 	}
 	// The member takes the turn and dies. The next batch outwaits it.
-	if _, err := c.run(t.Context(), dead.calls(c.ttl)[:1]); err != nil {
+	if _, err := c.run(t.Context(), dead.calls(c.store)[:1]); err != nil {
 		t.Fatal(err)
 	}
 	if n := countSeen(mustMark(t, c, space, digests)); n != 0 {

@@ -18,7 +18,7 @@ func TestMain(m *testing.M) { testservers.Main(m) }
 
 // settings leaves a timeout so long that a busy machine is never an outage.
 func settings(url string) config.Redis {
-	return config.Redis{URL: config.Secret(url), Prefix: "oncesink", TTL: time.Hour, Timeout: 20 * time.Second}
+	return config.Redis{URL: config.Secret(url), Prefix: "oncesink", TTL: time.Hour, MaxMemory: 1 << 30, Timeout: 20 * time.Second}
 }
 
 // open returns a Cache and what it logs above debug level.
@@ -51,7 +51,7 @@ func randomDigests(seed uint64, n int) []uint64 {
 
 func mustMark(t testing.TB, c *Cache, space string, digests []uint64) *Marks {
 	t.Helper()
-	m, err := c.mark(t.Context(), space, digests, c.ttl)
+	m, err := c.mark(t.Context(), space, digests, c.store)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -110,4 +110,13 @@ func checkLog(t *testing.T, logs *observer.ObservedLogs, want ...string) {
 	if !slices.EqualFunc(logs.All(), want, holds) {
 		t.Fatalf("logged %v, want %q", logs.All(), want)
 	}
+}
+
+// storedAs returns the digests that a key space stores as the given ones.
+func storedAs(c *Cache, space string, stored ...uint64) []uint64 {
+	digests, salt := slices.Clone(stored), c.keySpace(space).salt
+	for i := range digests {
+		digests[i] ^= salt
+	}
+	return digests
 }

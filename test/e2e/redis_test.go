@@ -125,3 +125,41 @@ func TestWithoutRedisOrWithoutCopyTheTableIsTheSame(t *testing.T) {
 		})
 	}
 }
+
+func TestABackfillKeepsRedisWithinItsBoundAndStillCopies(t *testing.T) {
+	t.Parallel()
+	const bound, keys, step = 1 << 20, 100_000, 1000
+	redis := testservers.NewRedis(t, testservers.RedisOptions{})
+	env := harness.New(t, harness.Options{SQL: numberedTable})
+	env.Set("redis.url", redis.URL)
+	env.Set("redis.timeout", "30s")
+	env.Set("redis.max_memory", "1MiB")
+	env.Set("batch.max_records", step)
+	var records []string
+	for from := 0; from < keys; from += step {
+		records = append(records, numberedRecords(max(0, from-100), from+step)...) // each step repeats the end of the last
+	}
+	env.Produce(records...)
+	member := env.Serve()
+	env.WaitCommitted()
+	member.WaitMetric(float64(len(records)), "oncesink_records_read_total")
+	if lost, series := member.Metric("oncesink_lost_bets_total"); lost != 0 || series == 0 {
+		t.Errorf("%v copies met a recent duplicate that had no mark, in %d series", lost, series)
+	}
+	member.Stop()
+	wantNumberedRows(t, env, keys)
+	if bytes, err := redis.MarksMemory(t.Context()); err != nil || bytes == 0 || bytes > bound {
+		t.Errorf("marks take %d bytes, and the bound is %d: %v", bytes, bound, err)
+	}
+}
+
+func TestCheckWarnsOfARedisTooSmallForTheMarks(t *testing.T) {
+	t.Parallel()
+	redis := testservers.NewRedis(t, testservers.RedisOptions{Args: []string{"--maxmemory", "64mb"}})
+	env := harness.New(t, harness.Options{SQL: numberedTable})
+	env.Set("redis.url", redis.URL)
+	env.Set("redis.timeout", "30s")
+	env.Run("check").WantStatus(0).WantStdout("marks may take 256 MiB and its memory limit is 64 MiB", "lower redis.max_memory")
+	env.Set("redis.max_memory", "32MiB")
+	env.Run("check").WantStatus(0).WantStdout("keeps marks within 32 MiB of its 64 MiB")
+}

@@ -131,5 +131,28 @@ func pingRedis(ctx context.Context, addr string) error {
 	return err
 }
 
+// MarksMemory returns the bytes of every key in database 0, by MEMORY USAGE,
+// but for the locks and receipts that last two seconds.
+func (s *Redis) MarksMemory(ctx context.Context) (total int64, err error) {
+	keys, err := s.Client.Keys(ctx, "*").Result()
+	if err != nil {
+		return 0, err
+	}
+	pipe := s.Client.Pipeline()
+	var usages []*redis.IntCmd
+	for _, key := range keys {
+		if !strings.Contains(key, ":lock:") && !strings.Contains(key, ":receipt:") {
+			usages = append(usages, pipe.MemoryUsage(ctx, key, 0))
+		}
+	}
+	if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) { // a key may have expired
+		return 0, err
+	}
+	for _, usage := range usages {
+		total += usage.Val()
+	}
+	return total, nil
+}
+
 // Close stops the server.
 func (s *Redis) Close() error { return errors.Join(s.Client.Close(), s.stop()) }

@@ -136,9 +136,15 @@ func (c *checker) checkRedis(ctx context.Context) {
 		return
 	}
 	on.ok("%s %s, %s, %s in use", info.Server, info.Version, info.Mode, humanize.IBytes(uint64(info.MemoryUsed)))
-	if info.MemoryLimit == 0 {
-		on.add(Warning, "CONFIG SET maxmemory 1gb maxmemory-policy volatile-lru",
-			"it has no memory limit, so marks could fill its machine; an evicted mark costs only speed")
+	bound, limit := humanize.IBytes(uint64(c.cfg.Redis.MaxMemory)), humanize.IBytes(uint64(info.MemoryLimit))
+	switch {
+	case info.MemoryLimit == 0:
+		on.ok("it has no memory limit, and needs none for marks: redis.max_memory keeps them within %s", bound)
+	case info.MemoryLimit < int64(c.cfg.Redis.MaxMemory):
+		on.add(Warning, "lower redis.max_memory, or raise Redis's maxmemory",
+			"marks may take %s and its memory limit is %s, so they could crowd out other keys", bound, limit)
+	default:
+		on.ok("redis.max_memory keeps marks within %s of its %s", bound, limit)
 	}
 }
 
