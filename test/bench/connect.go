@@ -103,18 +103,18 @@ func (b *bench) startWorker(ctx context.Context) (*worker, error) {
 		return nil, err
 	}
 	log.Print("starting Kafka Connect")
-	if w.process, err = b.startProcess(ctx, nil, slices.Concat([]string{java}, fullJVM, []string{
+	if w.process, err = startProcess(ctx, nil, slices.Concat([]string{java}, fullJVM, []string{
 		"-XX:-UsePerfData", "-Dlog4j2.level=WARN", "-Duser.timezone=UTC", "-Djava.io.tmpdir=" + b.dir, "-cp", classpath,
 		"org.apache.kafka.connect.cli.ConnectStandalone", properties,
 	})...); err != nil {
 		return nil, err
 	}
-	b.closers = append(b.closers, func() error { w.kill(); return nil })
+	b.closers.Add(func() error { w.Kill(); return nil })
 	return w, follow(ctx, func() (float64, error) {
 		if w.call(ctx, http.MethodGet, "/health", nil, nil) == nil {
 			return 1, nil
 		}
-		return 0, sleep(ctx, 200*time.Millisecond)
+		return 0, testservers.Sleep(ctx, 200*time.Millisecond)
 	}, w.process)
 }
 

@@ -87,17 +87,6 @@ func familyCPU(pid int) time.Duration {
 	}
 }
 
-// peakMiB returns the most memory that a living process has held. The figure
-// that comes with its exit status will not do: Linux starts that at its parent's.
-func peakMiB(pid int) float64 {
-	p, err := procfs.NewProc(pid)
-	if err != nil {
-		return 0
-	}
-	status, _ := p.NewStatus()
-	return float64(status.VmHWM) / (1 << 20)
-}
-
 // watchRedis returns a function that gives Redis's growth and its longest pause since now.
 func (t *trial) watchRedis(ctx context.Context) (func(context.Context) (sample, error), error) {
 	client := t.redis.Client

@@ -28,21 +28,21 @@ func (t *trial) commandLine(args ...string) []string {
 
 // catchUp runs oncesink to the end of the topics, untimed, with extra flags.
 func (t *trial) catchUp(ctx context.Context, flags ...string) error {
-	p, err := t.startProcess(ctx, nil, append(t.commandLine("run", "--until-caught-up"), flags...)...)
+	p, err := startProcess(ctx, nil, append(t.commandLine("run", "--until-caught-up"), flags...)...)
 	if err != nil {
 		return err
 	}
-	return p.wait()
+	return p.Wait()
 }
 
 // timeCommand times a command from its start to its exit.
 func (t *trial) timeCommand(ctx context.Context) (sample, error) {
 	m := t.startMeter()
-	p, err := t.startProcess(ctx, nil, t.commandLine(t.command...)...)
+	p, err := startProcess(ctx, nil, t.commandLine(t.command...)...)
 	if err != nil {
 		return nil, err
 	}
-	err = p.wait()
+	err = p.Wait()
 	s := m.read(time.Now())
 	t.addUsage(s, p)
 	if t.readOnly && t.stored == 0 { // it has read only a sample
@@ -63,7 +63,7 @@ func (g *members) start(ctx context.Context, t *trial) error {
 		if err != nil {
 			return err
 		}
-		p, err := t.startProcess(ctx, nil, t.commandLine("run", "--listen", testservers.Addr(port))...)
+		p, err := startProcess(ctx, nil, t.commandLine("run", "--listen", testservers.Addr(port))...)
 		if err != nil {
 			return err
 		}
@@ -74,7 +74,7 @@ func (g *members) start(ctx context.Context, t *trial) error {
 
 func (g *members) kill() {
 	for _, p := range g.processes {
-		p.kill()
+		p.Kill()
 	}
 }
 
@@ -107,10 +107,10 @@ func (g *members) finish(ctx context.Context, m *meter) (sample, error) {
 	counted, err := g.counters(ctx, m.trial.stream.Records)
 	g.peakMiB()
 	for _, p := range g.processes {
-		p.signal(syscall.SIGTERM)
+		_ = p.Signal(syscall.SIGTERM) // Wait tells of one that has already ended
 	}
 	for _, p := range g.processes {
-		err = errors.Join(err, p.wait())
+		err = errors.Join(err, p.Wait())
 	}
 	s := m.read(time.Now())
 	maps.Copy(s, counted)

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"oncesink/test/testservers"
 	"oncesink/test/workload"
 )
 
@@ -62,7 +63,7 @@ func runPeers(ctx context.Context, args []string, out io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, b.close()) }()
+	defer func() { err = errors.Join(err, b.closers.Close()) }()
 	b.conditions = append(b.conditions, "The records are the standard load's, with times in whole seconds: Debezium's UNNEST mode drops the fractions.",
 		"Each sink's time starts once it has joined its group, which leaves out its start-up. "+
 			"A peer's ends at its last commit in Postgres; oncesink's, when it has also committed its offsets and exited.")
@@ -129,14 +130,14 @@ func commandPeer(name, command string) contender {
 		if err := t.prepare(ctx); err != nil {
 			return nil, err
 		}
-		p, err := t.startProcess(ctx, []string{
+		p, err := startProcess(ctx, []string{
 			"BENCH_BROKERS=" + t.access.kafka.Brokers[0], "BENCH_TOPIC=" + t.topics[0], "BENCH_GROUP=" + t.consumerGroup,
 			"BENCH_POSTGRES_URL=" + t.postgres.URL, "BENCH_TABLE=" + table, "BENCH_REDIS_URL=" + t.redis.URL,
 		}, "sh", "-c", command)
 		if err != nil {
 			return nil, err
 		}
-		defer p.kill()
+		defer p.Kill()
 		return t.timePeer(ctx, p, func() error { return nil })
 	}}
 }
@@ -168,10 +169,10 @@ func (t *trial) timePeer(ctx context.Context, p *process, healthy func() error) 
 	before := p.cpu()
 	if err := t.administer(func(admin *kadm.Client) error {
 		return follow(ctx, func() (float64, error) {
-			if !p.running() {
-				return 1, p.wait()
+			if !p.Running() {
+				return 1, p.Wait()
 			}
-			if err := errors.Join(sleep(ctx, 100*time.Millisecond), healthy()); err != nil {
+			if err := errors.Join(testservers.Sleep(ctx, 100*time.Millisecond), healthy()); err != nil {
 				return 0, err
 			}
 			return t.peerProgress(ctx, admin)

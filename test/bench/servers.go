@@ -48,7 +48,7 @@ type bench struct {
 	references map[workload.Stream]*reference
 	names      int
 	conditions []string
-	closers    []func() error
+	closers    testservers.Closers
 }
 
 // access is a way for a sink to reach the servers.
@@ -62,7 +62,7 @@ type access struct {
 func own[O any, S io.Closer](ctx context.Context, b *bench, start func(context.Context, O) (S, error), options O) (S, error) {
 	server, err := start(ctx, options)
 	if err == nil {
-		b.closers = append(b.closers, server.Close)
+		b.closers.Add(server.Close)
 	}
 	return server, err
 }
@@ -70,7 +70,7 @@ func own[O any, S io.Closer](ctx context.Context, b *bench, start func(context.C
 func startBench(ctx context.Context, o options) (*bench, error) {
 	b := &bench{options: o, topics: map[topicsKey][]string{}, references: map[workload.Stream]*reference{}}
 	if err := b.start(ctx); err != nil {
-		return nil, errors.Join(err, b.close())
+		return nil, errors.Join(err, b.closers.Close())
 	}
 	return b, nil
 }
@@ -80,14 +80,15 @@ func (b *bench) start(ctx context.Context) (err error) {
 		return err
 	}
 	b.registry = workload.Orders.NewRegistry()
-	b.closers = append(b.closers, func() error { b.registry.Close(); return os.RemoveAll(b.dir) })
+	b.closers.Add(func() error { b.registry.Close(); return os.RemoveAll(b.dir) })
 	if b.binary == "" {
 		log.Print("building oncesink")
 		build, err := testservers.BuildBinary(ctx)
 		if err != nil {
 			return err
 		}
-		b.binary, b.closers = build.Path, append(b.closers, build.Close)
+		b.binary = build.Path
+		b.closers.Add(build.Close)
 	}
 
 	log.Print("starting the servers")
@@ -110,7 +111,7 @@ func (b *bench) start(ctx context.Context) (err error) {
 	if b.conn, err = pgx.Connect(ctx, b.postgres.URL); err != nil {
 		return err
 	}
-	b.closers = append(b.closers, func() error { return b.conn.Close(context.Background()) })
+	b.closers.Add(func() error { return b.conn.Close(context.Background()) })
 	b.describe(ctx, settings)
 	return nil
 }
@@ -186,11 +187,4 @@ func (a advertised) Addr() net.Addr { return a.public }
 func (b *bench) newName(stem string) string {
 	b.names++
 	return stem + "-" + strconv.Itoa(b.names)
-}
-
-func (b *bench) close() (err error) {
-	for _, closer := range slices.Backward(b.closers) {
-		err = errors.Join(err, closer())
-	}
-	return err
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
+
+	"oncesink/test/testservers"
 )
 
 // timeTrickle produces at a steady rate to a running sink, times each record
@@ -43,11 +45,11 @@ func (t *trial) timeTrickle(ctx context.Context) (sample, error) {
 	}
 	slices.Sort(latencies)
 
-	busy, idle := cpuOf(g.processes[0].pid()), time.Duration(t.stream.Records)*time.Second/time.Duration(t.trickle)
-	if err := sleep(ctx, idle); err != nil {
+	busy, idle := cpuOf(g.processes[0].PID()), time.Duration(t.stream.Records)*time.Second/time.Duration(t.trickle)
+	if err := testservers.Sleep(ctx, idle); err != nil {
 		return nil, err
 	}
-	spent := cpuOf(g.processes[0].pid()) - busy
+	spent := cpuOf(g.processes[0].PID()) - busy
 	s, err := g.finish(ctx, m)
 	for _, f := range []figure{seconds, rate, postgresCPU, brokerCPU} {
 		delete(s, f) // the pace and the watching decide them
@@ -69,7 +71,7 @@ func (t *trial) produceSteadily(ctx context.Context) ([][]time.Time, error) {
 	due := time.Now()
 	for record := range t.stream.All(t.topics...) {
 		due = due.Add(time.Second / time.Duration(t.trickle))
-		if err := sleep(ctx, time.Until(due)); err != nil {
+		if err := testservers.Sleep(ctx, time.Until(due)); err != nil {
 			return nil, err
 		}
 		sent[record.Partition] = append(sent[record.Partition], time.Now())
@@ -82,8 +84,8 @@ func (t *trial) produceSteadily(ctx context.Context) ([][]time.Time, error) {
 func (t *trial) watchArrivals(ctx context.Context, sink *process) ([][]time.Time, error) {
 	visible := make([][]time.Time, t.stream.Partitions)
 	for arrived := 0; arrived < t.stream.Records; {
-		if !sink.running() {
-			return nil, sink.failure("ended early")
+		if !sink.Running() {
+			return nil, sink.Failure("ended early")
 		}
 		positions, err := t.positions(ctx)
 		now := time.Now()
@@ -92,7 +94,7 @@ func (t *trial) watchArrivals(ctx context.Context, sink *process) ([][]time.Time
 				visible[partition] = append(visible[partition], now)
 			}
 		}
-		if err := errors.Join(err, sleep(ctx, time.Millisecond)); err != nil {
+		if err := errors.Join(err, testservers.Sleep(ctx, time.Millisecond)); err != nil {
 			return nil, err
 		}
 	}

@@ -105,25 +105,12 @@ func freeze(ctx context.Context, server *testservers.Process, length time.Durati
 	return errors.Join(err, server.Thaw())
 }
 
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}
+// pause ends early with ctx, so that a fault is always undone.
+func pause(ctx context.Context, d time.Duration) { _ = testservers.Sleep(ctx, d) }
 
 // persist repeats one of the suite's own steps until it succeeds.
 func persist(ctx context.Context, try func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	return testservers.Poll(ctx, try)
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

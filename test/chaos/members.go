@@ -1,14 +1,12 @@
 package main
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -33,47 +31,47 @@ type group struct {
 
 // member is one process.
 type member struct {
-	cmd     *exec.Cmd
+	*testservers.Child
 	started time.Time
 	// joined is set once it is past its start-up checks.
 	joined atomic.Bool
 	// ended holds the signal with which the suite ended it.
-	ended  atomic.Int32
-	exited chan struct{}
+	ended atomic.Int32
+	// judged is set once it has ended, and any violation has been counted.
+	judged atomic.Bool
 }
 
 // start fills a seat. A process that exits by itself is judged, and replaced.
 func (g *group) start(seat int) error {
-	cmd := testservers.Command(context.Background(), g.binary, "run", "-c", g.configFile)
-	m := &member{cmd: cmd, started: time.Now(), exited: make(chan struct{})}
-	stderr, err := m.cmd.StderrPipe()
+	m := &member{started: time.Now()}
+	var last string
+	child, err := testservers.StartChild(context.Background(), testservers.ChildOptions{
+		Argv: []string{g.binary, "run", "-c", g.configFile},
+		OnLog: func(line string) {
+			last = line
+			fmt.Fprintf(g.log, "member %d: %s\n", seat, line)
+			if strings.Contains(line, "joining the group") {
+				m.joined.Store(true)
+			}
+		},
+	})
 	if err != nil {
 		return err
 	}
-	if err := m.cmd.Start(); err != nil {
-		return err
-	}
+	m.Child = child
 	g.seats[seat].Store(m)
 	if g.closed.Load() {
 		m.end(syscall.SIGKILL)
 	}
 	g.running.Go(func() {
-		var last string
-		for lines := bufio.NewScanner(stderr); lines.Scan(); {
-			last = lines.Text()
-			fmt.Fprintf(g.log, "member %d: %s\n", seat, last)
-			if bytes.Contains(lines.Bytes(), []byte("joining the group")) {
-				m.joined.Store(true)
-			}
-		}
-		err := m.cmd.Wait()
+		state := m.State()
 		signal := syscall.Signal(m.ended.Load())
 		// A start is meant to fail on a table that is missing or closed to it.
-		refused := !m.joined.Load() && m.cmd.ProcessState.ExitCode() > 0 && g.db.unusableSince(m.started)
-		if signal == 0 && !refused || signal == syscall.SIGTERM && err != nil {
-			g.violation(unexplainedExit, fmt.Sprintf("member %d: %v, after: %s", seat, m.cmd.ProcessState, last))
+		refused := !m.joined.Load() && state.ExitCode() > 0 && g.db.unusableSince(m.started)
+		if signal == 0 && !refused || signal == syscall.SIGTERM && !state.Success() {
+			g.violation(unexplainedExit, fmt.Sprintf("member %d: %v, after: %s", seat, state, last))
 		}
-		close(m.exited)
+		m.judged.Store(true)
 		if signal == 0 {
 			time.Sleep(300 * time.Millisecond)
 			if err := g.start(seat); err != nil {
@@ -86,14 +84,14 @@ func (g *group) start(seat int) error {
 
 func (m *member) end(signal syscall.Signal) {
 	m.ended.Store(int32(signal))
-	_ = m.cmd.Process.Signal(signal) // it may be gone already
+	_ = m.Signal(signal) // it may be gone already
 }
 
 // joined waits until a seat's process is past its start.
 func (g *group) joined(ctx context.Context, seat int) (m *member, err error) {
 	err = g.await(ctx, fmt.Sprintf("member %d to start", seat), func() bool {
 		m = g.seats[seat].Load()
-		return m.joined.Load() && !closed(m.exited)
+		return m.joined.Load() && m.Running()
 	})
 	return m, err
 }
@@ -105,7 +103,7 @@ func (g *group) stop(ctx context.Context, seat int, signal syscall.Signal) error
 		return err
 	}
 	m.end(signal)
-	return g.await(ctx, fmt.Sprintf("member %d to exit", seat), func() bool { return closed(m.exited) })
+	return g.await(ctx, fmt.Sprintf("member %d to exit", seat), m.judged.Load)
 }
 
 // close ends every process. SIGQUIT leaves their goroutines' stacks in the log.
@@ -114,7 +112,7 @@ func (g *group) close() {
 	for seat := range g.seats {
 		if m := g.seats[seat].Load(); m != nil {
 			m.end(syscall.SIGQUIT)
-			_ = m.cmd.Process.Signal(syscall.SIGCONT)
+			_ = m.Signal(syscall.SIGCONT)
 		}
 	}
 	g.running.Wait()
@@ -123,8 +121,8 @@ func (g *group) close() {
 // memory returns the largest resident size among the members, in MiB.
 func (g *group) memory() (largest int) {
 	for seat := range g.seats {
-		if m := g.seats[seat].Load(); m != nil && !closed(m.exited) {
-			if info, err := (&ps.Process{Pid: int32(m.cmd.Process.Pid)}).MemoryInfo(); err == nil {
+		if m := g.seats[seat].Load(); m != nil && m.Running() {
+			if info, err := (&ps.Process{Pid: int32(m.PID())}).MemoryInfo(); err == nil {
 				largest = max(largest, int(info.RSS>>20))
 			}
 		}
@@ -146,9 +144,9 @@ func stopMemberFor(least, most time.Duration) action {
 		if err != nil {
 			return err
 		}
-		err = m.cmd.Process.Signal(syscall.SIGSTOP)
+		err = m.Signal(syscall.SIGSTOP)
 		pause(ctx, between(rng, least, most))
-		return errors.Join(err, m.cmd.Process.Signal(syscall.SIGCONT))
+		return errors.Join(err, m.Signal(syscall.SIGCONT))
 	}
 }
 

@@ -50,7 +50,7 @@ type demo struct {
 
 func run(ctx context.Context, records int, out io.Writer) (err error) {
 	d := &demo{out: out, stream: workload.Stream{Shape: workload.Orders, Records: records, Duplicates: 0.1, Partitions: 8}}
-	defer func() { err = errors.Join(err, d.close()) }()
+	defer func() { err = errors.Join(err, d.closers.Close()) }()
 	for i, step := range []struct {
 		title string
 		run   func(context.Context) error
@@ -129,8 +129,12 @@ func (d *demo) replay(ctx context.Context) error {
 // fill runs oncesink to its end, and tells how many rows it added and how long it took.
 func (d *demo) fill(ctx context.Context, before int, story string, args ...string) error {
 	start := time.Now()
-	if output, err := d.oncesink(ctx, args...).CombinedOutput(); err != nil {
-		return fmt.Errorf("oncesink %s: %w\n%s", args[0], err, output)
+	command, err := d.start(ctx, args...)
+	if err != nil {
+		return err
+	}
+	if err := command.Wait(); err != nil {
+		return fmt.Errorf("%s: %w", args[0], err)
 	}
 	elapsed := time.Since(start)
 	after, err := d.count(ctx)

@@ -22,7 +22,7 @@ func TestTheDemoEndsWithEveryOrderOnce(t *testing.T) {
 
 func TestAChangedValueIsAMismatch(t *testing.T) {
 	d := &demo{stream: workload.Stream{Shape: workload.Orders, Records: 100, Partitions: 1}, out: t.Output()}
-	defer d.close()
+	defer d.closers.Close()
 	if err := d.open(t.Context(), d.stream); err != nil {
 		t.Fatal(err)
 	}

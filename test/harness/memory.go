@@ -1,12 +1,9 @@
 package harness
 
 import (
-	"fmt"
-	"os"
 	"runtime"
 	"runtime/debug"
 	"slices"
-	"strings"
 )
 
 // MeasuresMemory reports whether PeakMiB can be used: on Linux, and without the
@@ -19,14 +16,9 @@ func MeasuresMemory() bool {
 // PeakMiB returns the most memory that the running process has held.
 func (p *Process) PeakMiB() int {
 	p.t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
-	var kiB int
-	if err == nil {
-		_, rest, _ := strings.Cut(string(status), "VmHWM:")
-		_, err = fmt.Sscan(rest, &kiB)
-	}
+	peak, err := p.child.PeakMemory()
 	if err != nil {
 		p.t.Fatal(err)
 	}
-	return kiB >> 10
+	return int(peak >> 20)
 }

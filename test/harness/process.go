@@ -1,13 +1,10 @@
 package harness
 
 import (
-	"bytes"
 	"context"
 	"io"
-	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -32,10 +29,9 @@ type Command struct {
 // Process is a running oncesink. It is killed when the test ends, its output is
 // shown if the test failed, and a data race or a panic in it fails the test.
 type Process struct {
-	t              testing.TB
-	cmd            *exec.Cmd
-	stdout, stderr output
-	exited         chan struct{}
+	t     testing.TB
+	args  []string
+	child *testservers.Child
 }
 
 // Start starts the binary with exactly these arguments.
@@ -44,16 +40,16 @@ func Start(t testing.TB, c Command) *Process {
 	if c.Binary == "" {
 		c.Binary = testservers.Binary(t)
 	}
-	p := &Process{t: t, cmd: testservers.Command(context.Background(), c.Binary, c.Args...), exited: make(chan struct{})}
-	p.cmd.Env = slices.Concat(p.cmd.Env, []string{"GORACE=atexit_sleep_ms=0"}, c.Environ)
-	p.cmd.Dir, p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = c.Dir, c.Stdin, &p.stdout, &p.stderr
-	if err := p.cmd.Start(); err != nil {
+	child, err := testservers.StartChild(context.Background(), testservers.ChildOptions{
+		Argv:    append([]string{c.Binary}, c.Args...),
+		Environ: append([]string{"GORACE=atexit_sleep_ms=0"}, c.Environ...),
+		Dir:     c.Dir,
+		Stdin:   c.Stdin,
+	})
+	if err != nil {
 		t.Fatal(err)
 	}
-	go func() {
-		_ = p.cmd.Wait() // the status is in ProcessState
-		close(p.exited)
-	}()
+	p := &Process{t: t, args: c.Args, child: child}
 	t.Cleanup(p.finish)
 	return p
 }
@@ -69,18 +65,18 @@ func (p *Process) finish() {
 		if len(log) > 2*most {
 			log = log[:most] + "\n[…]\n" + log[len(log)-most:]
 		}
-		p.t.Logf("oncesink %s (pid %d, %s)\n%.4000s%s", strings.Join(p.cmd.Args[1:], " "), p.PID(), p.cmd.ProcessState, p.Stdout(), log)
+		p.t.Logf("oncesink %s (pid %d, %s)\n%.4000s%s", strings.Join(p.args, " "), p.PID(), p.child.State(), p.Stdout(), log)
 	}
 }
 
 // PID is the process's id.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
+func (p *Process) PID() int { return p.child.PID() }
 
 // Log returns standard error so far.
-func (p *Process) Log() string { return p.stderr.String() }
+func (p *Process) Log() string { return p.child.Log() }
 
 // Stdout returns standard output so far.
-func (p *Process) Stdout() string { return p.stdout.String() }
+func (p *Process) Stdout() string { return p.child.Stdout() }
 
 // Lines returns the log's lines that contain every one of parts.
 func (p *Process) Lines(parts ...string) []string {
@@ -107,19 +103,12 @@ func (p *Process) WaitLog(parts ...string) string {
 }
 
 // Running reports whether the process has yet to end.
-func (p *Process) Running() bool {
-	select {
-	case <-p.exited:
-		return false
-	default:
-		return true
-	}
-}
+func (p *Process) Running() bool { return p.child.Running() }
 
 // Signal sends a signal.
 func (p *Process) Signal(signal syscall.Signal) {
 	p.t.Helper()
-	if err := p.cmd.Process.Signal(signal); err != nil {
+	if err := p.child.Signal(signal); err != nil {
 		p.t.Fatalf("send %s: %v", signal, err)
 	}
 }
@@ -131,10 +120,7 @@ func (p *Process) Freeze() { p.t.Helper(); p.Signal(syscall.SIGSTOP) }
 func (p *Process) Thaw() { p.t.Helper(); p.Signal(syscall.SIGCONT) }
 
 // Kill is kill -9, and returns once the process is gone.
-func (p *Process) Kill() {
-	_ = p.cmd.Process.Kill() // it may have ended
-	<-p.exited
-}
+func (p *Process) Kill() { p.child.Kill() }
 
 // Stop sends SIGTERM, after which the process must exit 0.
 func (p *Process) Stop() Result {
@@ -147,11 +133,11 @@ func (p *Process) Stop() Result {
 func (p *Process) Wait() Result {
 	p.t.Helper()
 	select {
-	case <-p.exited:
+	case <-p.child.Exited():
 	case <-time.After(patience):
 		p.t.Fatalf("oncesink still runs after %s", patience)
 	}
-	return Result{Status: p.cmd.ProcessState.ExitCode(), Stdout: p.Stdout(), Stderr: p.Log(), t: p.t}
+	return Result{Status: p.child.State().ExitCode(), Stdout: p.Stdout(), Stderr: p.Log(), t: p.t}
 }
 
 // Result is what a finished process left.
@@ -192,22 +178,4 @@ func (r Result) want(name, text string, parts []string) Result {
 		}
 	}
 	return r
-}
-
-// output can be read while the process writes it.
-type output struct {
-	mu  sync.Mutex
-	buf bytes.Buffer
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buf.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buf.String()
 }

@@ -2,12 +2,10 @@ package testservers
 
 import (
 	"context"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 )
@@ -67,16 +65,6 @@ func BinaryAt(t testing.TB, commit string) string {
 
 // Close removes the executable.
 func (b *Build) Close() error { return b.folder.close() }
-
-// Command prepares a sink to run against throwaway servers. It inherits no
-// ONCESINK_ variable, since those outrank its file and may name real servers.
-// It is killed when ctx ends and, on Linux, when this process does.
-func Command(ctx context.Context, program string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ONCESINK_") })
-	cmd.SysProcAttr = endWithParent()
-	return cmd
-}
 
 // Checkout returns the root of the module.
 func Checkout() (string, error) {

@@ -5,7 +5,7 @@
 // that the package's tests share: [Database], [RedisURL], [Brokers], [Topic]
 // and [Binary]. A test that breaks a server starts its own with [NewPostgres],
 // [NewRedis] or [NewKafka], and uses the methods of [Process] on it. Programs
-// call the Start functions, which return errors.
+// call the Start functions, which return errors. [StartChild] runs oncesink itself.
 //
 // Servers run in containers where a Docker engine answers. Otherwise, or when
 // ONCESINK_TEST_SERVERS is "local", they are local programs, which are installed

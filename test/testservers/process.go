@@ -155,8 +155,7 @@ func (p *Process) await(ctx context.Context) error {
 		return p.ready(ctx)
 	})
 	if err != nil {
-		log := p.Log()
-		return fmt.Errorf("start %s: %w\n%s", filepath.Base(p.argv[0]), err, log[max(0, len(log)-4000):])
+		return fmt.Errorf("start %s: %w\n%s", filepath.Base(p.argv[0]), err, tail(p.Log()))
 	}
 	return nil
 }
@@ -286,7 +285,7 @@ func signal(sig syscall.Signal, pids ...int) error {
 // run waits for a command, and puts its output in the error if it fails.
 func run(cmd *exec.Cmd) error {
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", strings.Join(cmd.Args, " "), err, out[max(0, len(out)-4000):])
+		return fmt.Errorf("%s: %w\n%s", strings.Join(cmd.Args, " "), err, tail(string(out)))
 	}
 	return nil
 }
@@ -300,12 +299,19 @@ func Poll(ctx context.Context, try func(context.Context) error) error {
 		if err == nil {
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if Sleep(ctx, pause) != nil {
 			return fmt.Errorf("%w (%w)", err, ctx.Err())
-		case <-time.After(pause):
 		}
 	}
+}
+
+// Sleep waits for d, and fails if ctx has ended by then.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
 }
 
 // closeOnError, deferred, keeps a start that fails from leaving anything behind.
