@@ -105,6 +105,8 @@ var loads = slices.Concat(
 		load{name: "partitions-256", about: "256 partitions", stream: workload.Stream{Partitions: 256}, targets: nearStandard},
 		load{name: "routes-20", about: "20 topics into 20 tables", routes: 20, targets: nearStandard},
 		load{name: "members-4", about: "4 members, duplicates across partitions", members: 4, stream: workload.Stream{Scattered: true}, targets: nearStandard},
+		load{name: "members-4-races", about: "the same, with 50% duplicates, so members often mark the same keys at once", members: 4,
+			stream: workload.Stream{Scattered: true, Duplicates: 0.5}, targets: nearStandard},
 	),
 	group("network",
 		load{name: "round-trip-2ms", about: "2 ms of round trip to each server", proxied: true, roundTrip: 2 * time.Millisecond,
