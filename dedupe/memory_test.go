@@ -107,6 +107,42 @@ func TestTheLatestMarksAreKeptAtEveryPointOfABackfill(t *testing.T) {
 	}
 }
 
+func TestRedisGrowsByNoMoreThanTheBoundAtItsWorst(t *testing.T) {
+	// Both slices of every shard are full, and have just doubled their tables.
+	const perSlice = 128 + 1
+	const bound = 2 * shards * (sliceBytes + perSlice*markBytes)
+	// Latency tracking would add a histogram at the first use of each command.
+	server := testservers.NewRedis(t, testservers.RedisOptions{Args: []string{"--latency-tracking", "no"}})
+	_ = server.Client.ConfigSet(t.Context(), "set-max-listpack-entries", "0").Err() // Redis 7.0 has only hash tables
+	cfg := settings(server.URL)
+	cfg.MaxMemory = bound
+	c, _ := open(t, cfg)
+	used := func() int64 {
+		info, err := c.Info(t.Context())
+		must(t, err)
+		return info.MemoryUsed
+	}
+	seenOf(t, c, "orders", []uint64{0}) // loads the scripts
+	before := used()
+	for seed := range uint64(10) {
+		digests := randomDigests(seed, shards*perSlice)
+		for i := range digests {
+			digests[i] = digests[i]<<8 | uint64(i%shards)
+		}
+		seenOf(t, c, "orders", digests)
+	}
+	// KEYS would leave out those that have expired but still take memory.
+	testservers.Eventually(t, "only slices and sizes", func() bool {
+		return c.client.DBSize(t.Context()).Val() == int64(2*shards+len(c.store.sizes))
+	})
+	must(t, server.Client.ClientKillByFilter(t.Context(), "type", "normal").Err()) // frees their buffers
+	grown := used() - before
+	t.Logf("Redis grew by %d bytes of %d", grown, bound)
+	if grown > bound {
+		t.Fail()
+	}
+}
+
 func TestABatchLargerThanTheBoundKeepsToIt(t *testing.T) {
 	c, server := openBounded(t)
 	digests := randomDigests(2, 5*smallHeld)

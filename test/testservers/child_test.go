@@ -10,16 +10,18 @@ import (
 
 func TestAChildGivesItsOutputAndInheritsNoSettings(t *testing.T) {
 	t.Setenv("ONCESINK_POSTGRES_URL", "inherited")
+	t.Setenv("UNRELATED", "kept ")
 	var lines []string
+	const script = `echo "$ONCESINK_POSTGRES_URL$UNRELATED$ADDED"; printf o >&2; sleep 0.05; printf 'ne\ntwo\n' >&2; exit 3`
 	child, err := StartChild(t.Context(), ChildOptions{
-		Argv:    []string{"sh", "-c", `echo "$ONCESINK_POSTGRES_URL$ADDED"; printf o >&2; sleep 0.05; printf 'ne\ntwo\n' >&2; exit 3`},
+		Argv:    []string{"sh", "-c", script},
 		Environ: []string{"ADDED=added"},
 		OnLog:   func(line string) { lines = append(lines, line) },
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := child.Wait(); err == nil || err.Error() != "sh: exit status 3\nadded\none\ntwo\n" {
+	if err := child.Wait(); err == nil || err.Error() != "sh: exit status 3\nkept added\none\ntwo\n" {
 		t.Errorf("the error is %v", err)
 	}
 	if !slices.Equal(lines, []string{"one", "two"}) {
