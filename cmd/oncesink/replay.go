@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 	"oncesink/consumer/repair/audit"
 	"oncesink/consumer/route"
 	"oncesink/internal/ui"
+	"oncesink/sink"
 )
 
 func init() { commands = append(commands, replayCommand) }
@@ -38,8 +40,9 @@ A replay runs beside the live group and never moves it. It stops at the group's
 checkpoint, or at the end of the log if the group has none. An interrupted
 replay resumes when the same command is run again within a day.
 
-It exits 1 if retention has removed offsets that --from asks for, if most
-records are rejected, or if a row that needs filling could not be filled.
+It exits 1 if retention has removed offsets that --from asks for, if it
+rejects most records that were not dead letters already, or if a row that needs
+filling could not be filled.
 
 ` + boundsHelp,
 		Example: `  oncesink replay -c oncesink.yaml --from earliest --dry-run
@@ -87,11 +90,19 @@ func (f *replayFlags) run(cmd *cobra.Command) error {
 	}
 	began := time.Now()
 	var replayed *repair.Replayed
-	failure := f.withConsumer(cmd, cfg, func(c *repair.Repairer, progress *ui.Progress) (err error) {
+	var misfit error
+	failure := f.withConsumer(cmd, cfg, func(c *repair.Repairer, progress *ui.Progress) error {
+		before, err := lettersByRoute(cmd.Context(), c)
+		if err != nil {
+			return err
+		}
 		if f.dryRun {
 			replayed, err = audit.DryRun(cmd.Context(), c, cfg.Routes, repair.InspectOptions{Selection: sel, Rate: int(f.rate), Progress: progress})
 		} else {
 			replayed, err = c.Replay(cmd.Context(), repair.ReplayOptions{Selection: sel, Rate: int(f.rate), Restart: f.restart, Progress: progress})
+		}
+		if err == nil {
+			misfit = f.mostlyRejected(cmd.Context(), c, replayed.Routes, before)
 		}
 		return err
 	})
@@ -107,7 +118,7 @@ func (f *replayFlags) run(cmd *cobra.Command) error {
 	if failure != nil {
 		return resumable(failure)
 	}
-	return errors.Join(err, rangeRemoved(report.Scope), report.mostlyRejected())
+	return errors.Join(err, rangeRemoved(report.Scope), misfit)
 }
 
 func resumable(failure error) error {
@@ -132,13 +143,35 @@ func rangeRemoved(scope *repair.Scope) error {
 	return nil
 }
 
-// mostlyRejected fails a replay whose table or configuration does not fit the records.
-func (r replayReport) mostlyRejected() error {
+// letterCounts holds the number of dead letters by the name of their route.
+type letterCounts map[string]int64
+
+func lettersByRoute(ctx context.Context, c *repair.Repairer) (letterCounts, error) {
+	sources, err := c.DB.LetterSources(ctx, sink.LetterFilter{Routes: c.Config.Routes})
+	counts := letterCounts{}
+	for _, source := range sources {
+		counts[source.Route] += source.Count
+	}
+	return counts, err
+}
+
+// mostlyRejected fails a replay whose table or configuration does not fit the
+// records. Those that were dead letters before it began say nothing new about that.
+func (f *replayFlags) mostlyRejected(ctx context.Context, c *repair.Repairer, routes []route.Result, before letterCounts) error {
+	after, err := lettersByRoute(ctx, c)
+	if err != nil {
+		return err
+	}
 	var problems []error
-	for _, route := range r.Routes {
-		if accepted := route.Restored + route.AlreadyThere; route.Rejected > accepted {
+	for _, r := range routes {
+		// A record has one letter however often it is rejected, and the live group may have added others.
+		added := min(after[r.Route]-before[r.Route], r.Rejected)
+		if f.dryRun { // It stores no letter, but would add at least these.
+			added = r.Rejected - before[r.Route]
+		}
+		if accepted := r.Inserted + r.Duplicates; added > accepted {
 			problems = append(problems, fmt.Errorf("route %s rejects most records (%s of %s)",
-				route.Route, ui.Count(route.Rejected), ui.Count(route.Rejected+accepted)))
+				r.Route, ui.Count(added), ui.Count(added+accepted)))
 		}
 	}
 	return errors.Join(problems...)

@@ -54,3 +54,21 @@
   want: (1,1,null,'{1.5 seconds}'::interval[])
   dead: [2, 3]
   blames: [ns, ds]
+
+- name: whatever a trigger raises for one row rejects only that row
+  setup: >-
+    create table t(id int primary key, s text);
+    create function f() returns trigger language plpgsql as $$ begin
+    if new.s = 'x' then raise exception 'no' using errcode = 'feature_not_supported'; end if;
+    if new.s = 'y' then raise exception 'no' using errcode = 'datatype_mismatch'; end if;
+    case new.s when 'a', 'b' then null; end case; return new; end $$;
+    create trigger f before insert on t for each row execute function f()
+  records: ['{"id":1,"s":"a"}', '{"id":2,"s":"x"}', '{"id":3,"s":"y"}', '{"id":4,"s":"z"}', '{"id":5,"s":"b"}']
+  want: (1,'a'), (5,'b')
+  dead: [1, 2, 3]
+
+- name: an identity column that the route names takes the record's value
+  setup: create table t(id int generated always as identity primary key, v text)
+  route: ['key: [id]']
+  records: ['{"id":41,"v":"a"}', '{"id":41,"v":"b"}']
+  want: (41,'a')
