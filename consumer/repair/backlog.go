@@ -13,9 +13,11 @@ import (
 // Backlog is the part of a topic that a scope left out because the live group had yet to load it.
 type Backlog struct {
 	Topic string `json:"topic"`
-	// Unread and Loaded count the offsets in Kafka after and before the group's checkpoint.
+	// Unread counts the offsets after the group's checkpoint, and Loaded those from its origin up to there.
 	Unread int64 `json:"unread"`
 	Loaded int64 `json:"loaded"`
+	// Passed is set when the group has loaded all of Unread since the scope was made.
+	Passed bool `json:"passed"`
 	// Oldest is the earliest timestamp among the next records to load. It is zero if the group has loaded them since.
 	Oldest time.Time `json:"oldest,omitzero"`
 }
@@ -33,8 +35,13 @@ func (c *Repairer) Backlogs(ctx context.Context, scope *Scope) ([]Backlog, error
 	backlogs := []Backlog{}
 	for _, topic := range slices.Compact(topics) {
 		backlog := Backlog{Topic: topic, Unread: totalLen(byTopic[topic]), Loaded: scope.loaded[topic]}
-		err := c.persist(ctx, func(ctx context.Context) (_ bool, err error) {
-			backlog.Oldest, err = c.oldestUnloaded(ctx, byTopic[topic])
+		err := c.persist(ctx, func(ctx context.Context) (bool, error) {
+			left, err := c.stillUnread(ctx, byTopic[topic])
+			if err != nil {
+				return false, err
+			}
+			backlog.Passed = len(left) == 0
+			backlog.Oldest, err = c.oldestAtHeads(ctx, left)
 			return false, err
 		})
 		if err != nil {
@@ -45,22 +52,31 @@ func (c *Repairer) Backlogs(ctx context.Context, scope *Scope) ([]Backlog, error
 	return backlogs, nil
 }
 
-// oldestUnloaded reads the checkpoints again. A group that keeps up has passed
-// the ranges by now, and is not late however old its producers' timestamps are.
-func (c *Repairer) oldestUnloaded(ctx context.Context, ranges []fetch.Range) (oldest time.Time, err error) {
+// stillUnread reads the checkpoints again, and returns what they have yet to pass of one topic's ranges.
+// A group that keeps up has passed them by now, and is not late however old its producers' timestamps are.
+func (c *Repairer) stillUnread(ctx context.Context, ranges []fetch.Range) (left []fetch.Range, err error) {
 	log, err := fetch.ReadWholeLog(ctx, c.Client(), ranges[0].Topic)
 	if err != nil {
-		return oldest, err
+		return nil, err
 	}
 	loaded, err := c.loaded(ctx, log)
 	if err != nil {
-		return oldest, err
+		return nil, err
 	}
+	for _, r := range ranges {
+		if checkpoint := loaded[r.Partition].Offset; checkpoint < r.To {
+			r.From = max(r.From, checkpoint, log.Partitions[r.Partition].Start)
+			left = append(left, r)
+		}
+	}
+	return left, nil
+}
+
+// oldestAtHeads returns the earliest timestamp among the first records of the ranges, or zero.
+func (c *Repairer) oldestAtHeads(ctx context.Context, ranges []fetch.Range) (oldest time.Time, err error) {
 	heads := slices.Clone(ranges)
 	for i := range heads {
-		head := &heads[i]
-		head.From = max(head.From, loaded[head.Partition].Offset, log.Partitions[head.Partition].Start)
-		head.To = min(head.To, head.From+backlogSample)
+		heads[i].To = min(heads[i].To, heads[i].From+backlogSample)
 	}
 	err = c.reader.Read(ctx, heads, func(records []*kgo.Record) error {
 		for _, record := range records {

@@ -68,7 +68,7 @@ type Scope struct {
 	gaps bool
 	// unread are the offsets that PastCheckpoint counts.
 	unread []fetch.Range
-	// loaded counts, by topic, the offsets in Kafka that lie before the live group's checkpoint.
+	// loaded counts, by topic, the offsets from the live group's origin to its checkpoint, whether Kafka still has them or not.
 	loaded map[string]int64
 }
 
@@ -207,7 +207,7 @@ func (c *Repairer) addTopic(ctx context.Context, s *Scope, sel Selection, log fe
 		if placed && checkpoint.Offset < held.Start {
 			s.RemovedUnread = append(s.RemovedUnread, fetch.Range{Topic: log.Name, TopicID: log.ID, Partition: id, From: checkpoint.Offset, To: held.Start})
 		}
-		s.loaded[log.Name] += max(checkpoint.Offset-held.Start, 0)
+		s.loaded[log.Name] += max(checkpoint.Offset-checkpoint.Origin.Offset, 0)
 		rg := fetch.Range{Topic: log.Name, TopicID: log.ID, Partition: id, From: from[id], To: min(to[id], held.End)}
 		if sel.From.kind == boundDefault && c.Config.Kafka.Start != (config.Start{}) {
 			rg.From = checkpoint.Origin.Offset

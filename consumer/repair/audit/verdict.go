@@ -129,6 +129,8 @@ func (report *Report) judgeBacklogs(opts Options) {
 	for _, b := range report.Backlogs {
 		unread := ui.Plural(b.Unread, "offset")
 		switch age := time.Since(b.Oldest); {
+		case b.Passed:
+			report.remark(KindUnread, false, "topic %s: %s loaded meanwhile, and not checked", b.Topic, unread)
 		case b.Unread > b.Loaded:
 			report.remark(KindUnread, true, "topic %s: most of it is not loaded, and was not checked: %s of %s; see `oncesink status`",
 				b.Topic, unread, ui.Count(b.Unread+b.Loaded))
