@@ -23,6 +23,8 @@ const (
 var (
 	placeholderBase64 = base64.StdEncoding.EncodeToString([]byte(placeholder))
 	placeholderHex    = hex.EncodeToString([]byte(placeholder))
+	// placeholderLengths has a bit for the length of each form that is text or bytes.
+	placeholderLengths = uint64(1)<<len(placeholder) | 1<<len(placeholderBase64) | 1<<len(placeholderHex) | 1<<len(placeholderHstore)
 
 	unavailable = Value{Kind: Invalid, n: 1, data: []byte("Debezium sent its placeholder for a large value that did not change: " +
 		"set REPLICA IDENTITY FULL on the source table, and take a snapshot of the row")}
@@ -31,7 +33,27 @@ var (
 // Unavailable reports whether an Invalid value is Debezium's placeholder.
 func (v *Value) Unavailable() bool { return v.Kind == Invalid && v.n == unavailable.n }
 
-// markUnavailable makes a row's placeholders Invalid, so that each rejects the record only if a column takes it.
+// MayBePlaceholder rules out nearly every value by its kind and length, which spares the call of Available.
+func (v *Value) MayBePlaceholder() bool {
+	if v.Kind == String || v.Kind == Bytes {
+		return placeholderLengths>>uint(len(v.data))&1 != 0
+	}
+	return v.Kind == Object || v.Kind == Array
+}
+
+// Available returns a field that is to fill a column or, if that is the placeholder, an Invalid value of its name.
+// Any record may hold one, since a flattened event need not have an envelope or a mark.
+func (r *Reader) Available(field *Value) *Value {
+	if !r.isPlaceholder(field) {
+		return field
+	}
+	rejected := unavailable
+	rejected.Name = field.Name
+	return &rejected
+}
+
+// markUnavailable makes the placeholders of a row that is known to be a change Invalid, so that a
+// column that takes the whole row meets them too. Each rejects the record only if a column takes it.
 func (r *Reader) markUnavailable(row *Value) error {
 	if row.Kind != Object {
 		return nil
@@ -61,13 +83,18 @@ func (r *Reader) isPlaceholder(v *Value) bool {
 	}
 }
 
-// mayHoldPlaceholder spares expanding JSON that has neither one member nor one for each of the placeholder's bytes.
+// mayHoldPlaceholder spares expanding JSON that starts with another name, or has
+// neither one item nor one for each of the placeholder's bytes.
 func mayHoldPlaceholder(v *Value) bool {
 	if !v.lazy {
 		return true
 	}
 	if len(v.data) < len(placeholder) || len(v.data) > maxPlaceholderJSON {
 		return false
+	}
+	if v.Kind == Object {
+		_, name, _ := bytes.Cut(v.data, []byte(`"`))
+		return bytes.HasPrefix(name, []byte(placeholder))
 	}
 	parts := bytes.Count(v.data, []byte(",")) + 1
 	return parts == 1 || parts%len(placeholder) == 0

@@ -2,6 +2,7 @@ package mapping
 
 import (
 	"bytes"
+	"unicode"
 
 	"oncesink/internal/decode"
 )
@@ -65,6 +66,8 @@ type field struct {
 	next *field
 }
 
+func (f *field) fills() bool { return len(f.exact)+len(f.loose) > 0 }
+
 type fieldCache struct {
 	byName map[string]*field
 	// start comes before an object's first field; spare serves names that are not cached.
@@ -84,6 +87,9 @@ func (e *Encoder) match(m *matcher, members []decode.Value) {
 			}
 		}
 		previous = f
+		if member.MayBePlaceholder() && f.fills() {
+			member = e.reader.Available(member)
+		}
 		for _, place := range f.exact {
 			e.found[place] = found{value: member, exact: true}
 		}
@@ -117,13 +123,47 @@ func (e *Encoder) lookUp(m *matcher, cache *fieldCache, name []byte) *field {
 	if len(t.places) == 0 { // A field that something names exactly is no other path's.
 		f.loose = append(f.loose, m.looseSteps[string(e.scratch)]...)
 	}
-	if len(m.looseSteps) > 0 {
+	if len(m.looseSteps) > 0 && (f.fills() || isIdentifier(name)) {
 		m.seen.intern(name)
 	}
 	isMark := m.prefix == "" && (string(name) == decode.OpField || string(name) == decode.DeletedField)
-	if f.unmapped = m.reportsUnmapped && len(f.exact)+len(f.loose) == 0 && !isMark; f.unmapped {
-		e.scratch = append(append(e.scratch[:0], m.prefix...), name...)
+	if f.unmapped = m.reportsUnmapped && !f.fills() && !isMark; f.unmapped {
+		e.scratch = m.appendReported(e.scratch[:0], name)
 		e.plan.unmapped(e.plan.names.intern(e.scratch))
 	}
 	return f
+}
+
+// appendReported appends the name under which an unmapped field is reported.
+func (m *matcher) appendReported(dst, name []byte) []byte {
+	dst = append(dst, m.prefix...)
+	switch {
+	case isIdentifier(name):
+		return append(dst, name...)
+	case m.prefix == "":
+		return append(dst, OtherFields...)
+	}
+	return append(dst, '*')
+}
+
+// isIdentifier reports whether a name looks like one that a programmer chose. Any other may be
+// the key of a map, such as an e-mail address, a card number or a UUID: payload, which no log may show.
+func isIdentifier(name []byte) bool {
+	const maxBytes, maxDigits = 64, 4
+	if len(name) == 0 || len(name) > maxBytes {
+		return false
+	}
+	digits := 0
+	for i, r := range string(name) {
+		switch {
+		case unicode.IsLetter(r), r == '_':
+		case i == 0 && (r == '@' || r == '$'):
+		case i > 0 && (r == '-' || unicode.IsMark(r)):
+		case i > 0 && unicode.IsDigit(r):
+			digits++
+		default:
+			return false
+		}
+	}
+	return digits <= maxDigits
 }

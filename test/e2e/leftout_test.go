@@ -38,7 +38,7 @@ func TestEveryCommandSaysWhatIsLeftOut(t *testing.T) {
 		for _, want := range []string{
 			"column zip: value.address.postcode was found in 0 of 3 records; the nearest name is value.address.post_code2",
 			"column kind: header.event-typ was found in 0 of 3 records; the nearest name is header.Event-Type",
-			`: address.post_code2, box.h, odd\x1b[2J`,
+			": (other fields), address.post_code2, box.h",
 		} {
 			if !strings.Contains(text, want) {
 				t.Errorf("%s does not say %q:\n%s", command, want, result.Stdout)

@@ -173,9 +173,31 @@
     - '{"op":"c","after":{"id":0,"body":"__debezium_unavailable_value"}}'
   dead: [0]
 
-- name: in a plain record the placeholder's text is only text
-  setup: create table t(id int primary key, body text)
+- name: the placeholder in a flattened event with no envelope and no marks
+  setup: create table t(id int primary key, body text, raw bytea, doc jsonb, attrs hstore, nums int[], tags text[], k text, deep text)
+  route: ['columns: {k: value.other.k, deep: value.row.body}']
+  records:
+    - '{"id":0,"body":"__debezium_unavailable_value"}'
+    - '{"id":1,"Raw":"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="}'
+    - '{"id":2,"raw":"5f5f646562657a69756d5f756e617661696c61626c655f76616c7565"}'
+    - '{"id":3,"doc":"__debezium_unavailable_value"}'
+    - '{"id":4,"attrs":"{\"__debezium_unavailable_value\":\"__debezium_unavailable_value\"}"}'
+    - '{"id":5,"attrs":{ "__debezium_unavailable_value": "__debezium_unavailable_value" }}'
+    - '{"id":6,"nums":[95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101]}'
+    - '{"id":7,"tags":["__debezium_unavailable_value"]}'
+    - '{"id":8,"other":"__debezium_unavailable_value"}'
+    - '{"id":9,"row":{"body":"__debezium_unavailable_value"}}'
+    - '{"id":10,"unused":"__debezium_unavailable_value","body":"about __debezium_unavailable_value"}'
+  columns: id, body
+  want: (10,'about __debezium_unavailable_value')
+  dead: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+  blames: [body, raw, raw, doc, attrs, attrs, nums, tags, k, deep]
+
+- name: a plain record that is stored whole keeps the placeholder as it was sent
+  setup: create table t(id int primary key, whole jsonb)
+  route: ['columns: {whole: value}']
   records: ['{"id":1,"body":"__debezium_unavailable_value"}']
+  columns: id, whole->>'body'
   want: (1,'__debezium_unavailable_value')
 
 - name: without a schema, arrays, hstore and bits take their column's type too
