@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -33,11 +34,32 @@ func TestAVariableCloseToAKnownOneIsRefused(t *testing.T) {
 		"ONCESINK_REDIS_URI":           "ONCESINK_REDIS_URL",
 		"ONCESINK_URL":                 "ONCESINK_REDIS_URL or ONCESINK_POSTGRES_URL or ONCESINK_SCHEMA_REGISTRY_URL",
 		"ONCESINK_KAFKA_SASL_PASSWROD": "ONCESINK_KAFKA_SASL_PASSWORD",
+
+		"ONCESINK_TZ":                      "ONCESINK_TIME_ZONE",
+		"ONCESINK_GROUP_ID":                "ONCESINK_KAFKA_GROUP",
+		"ONCESINK_CONSUMER_GROUP_ID":       "ONCESINK_KAFKA_GROUP",
+		"ONCESINK_KAFKA_BOOTSTRAP_SERVERS": "ONCESINK_KAFKA_BROKERS",
+		"ONCESINK_AUTO_OFFSET_RESET":       "ONCESINK_KAFKA_START",
+		"ONCESINK_KAFKA_SECURITY_PROTOCOL": "ONCESINK_KAFKA_TLS",
+		"ONCESINK_DATABASE_URL":            "ONCESINK_POSTGRES_URL",
+		"ONCESINK_POSTGRES_DSN":            "ONCESINK_POSTGRES_URL",
+		"ONCESINK_PRIMARY_KEY":             "ONCESINK_KEY",
+		"ONCESINK_DLQ_TOPIC":               "ONCESINK_DEAD_LETTER_TOPIC",
 	} {
 		t.Run(typed, func(t *testing.T) {
 			t.Setenv(typed, secret)
 			equal(t, fmt.Sprint(readWithEnvironment(t, minimal)), typed+": unknown variable; did you mean "+meant+"?")
 		})
+	}
+}
+
+func TestEveryOtherNameLeadsToItsSetting(t *testing.T) {
+	for setting, names := range otherNames {
+		for name := range strings.FieldsSeq(names) {
+			if meant := nearestVariables(variablePrefix + name); !slices.Contains(meant, Variable(setting)) {
+				t.Errorf("%s leads to %q, not to %s", name, meant, setting)
+			}
+		}
 	}
 }
 

@@ -102,4 +102,3 @@ func Invalid(err error) error {
 	}
 	return &Error{Problems: []Problem{{Message: err.Error()}}}
 }
-

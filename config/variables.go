@@ -17,9 +17,38 @@ const FileVariable = variablePrefix + "CONFIG"
 var (
 	// foreignVariable matches the test suite's variables, and those that Kubernetes sets for a Service named oncesink or oncesink-*.
 	foreignVariable = regexp.MustCompile(`^ONCESINK_TEST_|_SERVICE_(HOST|PORT)(_|$)|_PORT(_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?)?$`)
-	// padding matches what people add to a folded name: a section that it is not in, or a word such as the id of group.id.
-	padding = regexp.MustCompile(`^(routes?\d*|kafka|postgres)|(id|name)$`)
+	// extraSection matches a section that people put before a folded name which is not in it.
+	extraSection = regexp.MustCompile(`^(routes?\d*|kafka|postgres)`)
 )
+
+// otherNames holds what Kafka's clients, Kafka Connect and common practice call a setting, as folded words.
+var otherNames = map[string]string{
+	"config":                   "conf cfg configfile configpath",
+	"kafka.brokers":            "bootstrap bootstrapserver bootstrapservers brokerlist kafkaservers kafkaurl kafkahost kafkahosts",
+	"kafka.group":              "groupid consumergroup",
+	"kafka.start":              "autooffsetreset offsetreset startoffset startfrom frombeginning",
+	"kafka.session_timeout":    "sessiontimeoutms",
+	"kafka.protocol":           "groupprotocol",
+	"kafka.instance_id":        "groupinstanceid",
+	"kafka.rack":               "clientrack rackid",
+	"kafka.tls":                "ssl securityprotocol tlsenabled sslenabled",
+	"kafka.tls.ca_file":        "sslcalocation sslcafile cacert",
+	"kafka.tls.cert_file":      "sslcertificatelocation sslcertfile",
+	"kafka.tls.key_file":       "sslkeylocation sslkeyfile",
+	"kafka.sasl.username":      "sasluser kafkauser",
+	"postgres.url":             "databaseurl databaseuri dburl dburi pgurl dsn connectionstring connectionurl",
+	"redis.url":                "redisaddr redisaddress redishost",
+	"schema_registry.url":      "schemaregistry",
+	"schema_registry.username": "basicauthuserinfo schemaregistryuser",
+	"batch.max_records":        "batchsize maxpollrecords",
+	"batch.linger":             "lingerms",
+	"http.listen":              "listenaddr listenaddress httpaddr metricsaddr",
+	"routes.topic_pattern":     "topicregex topicsregex",
+	"routes.key":               "primarykey pkfields keycolumns uniquekey",
+	"routes.format":            "valueformat",
+	"routes.time_zone":         "tz dbtimezone",
+	"routes.dead_letter_topic": "dlq dlqtopic dlt deadletterqueue",
+}
 
 // unknownVariables lists the variables that are set, have oncesink's prefix in any spelling, and name no setting.
 func unknownVariables() []string {
@@ -81,8 +110,11 @@ func settingDistance(typed, setting string) (distance int, isClose bool) {
 			distances = append(distances, 2*n+missing)
 		}
 	}
-	if padding.ReplaceAllString(typed, "") == forms[0] || typed == forms[0]+"id" || typed == forms[0]+"name" {
-		distances = append(distances, 1)
+	for _, name := range append(strings.Fields(otherNames[setting]), forms[0]) {
+		spellings := []string{name, name + "id", name + "name"}
+		if slices.Contains(spellings, typed) || slices.Contains(spellings, extraSection.ReplaceAllString(typed, "")) {
+			distances = append(distances, 1)
+		}
 	}
 	if len(distances) == 0 {
 		return 0, false
