@@ -8,14 +8,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"oncesink/internal/mapping"
 	"oncesink/internal/position"
+	"oncesink/internal/row"
 )
 
 // Entry is a record and the row that it became.
 type Entry struct {
 	Record *kgo.Record
-	Row    mapping.Row
+	Row    row.Row
 }
 
 // Batch is the work of one transaction.
@@ -113,9 +113,9 @@ func (b *Batch) sharedPrefix() int {
 	return len(prefix)
 }
 
-func compareKeys(x, y mapping.Row) int {
+func compareKeys(x, y row.Row) int {
 	for len(x) > 0 {
-		var a, b mapping.Cell
+		var a, b row.Cell
 		a, x = x.Next()
 		b, y = y.Next()
 		if order := bytes.Compare(a.Value(), b.Value()); order != 0 {
@@ -125,26 +125,26 @@ func compareKeys(x, y mapping.Row) int {
 	return 0
 }
 
-func (b *Batch) key(r sortedRow) mapping.Row { return b.Entries[r.entry].Row[:r.keySize] }
+func (b *Batch) key(r sortedRow) row.Row { return b.Entries[r.entry].Row[:r.keySize] }
 
 // Keys returns the number of distinct keys.
 func (b *Batch) Keys() int { return len(b.distinct) }
 
 // Key returns the i-th distinct key, in key order.
-func (b *Batch) Key(i int) mapping.Row { return b.key(b.distinct[i]) }
+func (b *Batch) Key(i int) row.Row { return b.key(b.distinct[i]) }
 
 // First returns the earliest entry that has the i-th distinct key.
 func (b *Batch) First(i int) Entry { return b.Entries[b.distinct[i].entry] }
 
 // rows returns the first row of each distinct key that pick accepts, in key order.
-func (b *Batch) rows(pick func(key int) bool) []mapping.Row {
+func (b *Batch) rows(pick func(key int) bool) []row.Row {
 	n := 0
 	for i := range b.distinct {
 		if pick(i) {
 			n++
 		}
 	}
-	rows := make([]mapping.Row, 0, n)
+	rows := make([]row.Row, 0, n)
 	for i := range b.distinct {
 		if pick(i) {
 			rows = append(rows, b.First(i).Row)
@@ -153,8 +153,8 @@ func (b *Batch) rows(pick func(key int) bool) []mapping.Row {
 	return rows
 }
 
-func rowsOf(entries []Entry) []mapping.Row {
-	rows := make([]mapping.Row, len(entries))
+func rowsOf(entries []Entry) []row.Row {
+	rows := make([]row.Row, len(entries))
 	for i, entry := range entries {
 		rows[i] = entry.Row
 	}

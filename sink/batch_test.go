@@ -6,7 +6,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 	"oncesink/sink"
 )
 
@@ -14,15 +14,15 @@ func TestSortGivesEachKeysFirstEntryInKeyOrder(t *testing.T) {
 	part := rapid.StringMatching(`(order-|order-00000000)?[\x00ab]{0,3}`)
 	rapid.Check(t, func(t *rapid.T) {
 		keys := rapid.SliceOf(rapid.SliceOfN(part, 2, 2)).Draw(t, "keys")
-		row := func(cells ...string) (r mapping.Row) {
+		one := func(cells ...string) (r row.Row) {
 			for _, cell := range cells {
-				r = mapping.AppendCell(r, []byte(cell))
+				r = row.AppendCell(r, []byte(cell))
 			}
 			return r
 		}
 		var b sink.Batch
 		for i, key := range keys {
-			b.Entries = append(b.Entries, sink.Entry{Row: row(key[0], key[1], string(rune(i)))})
+			b.Entries = append(b.Entries, sink.Entry{Row: one(key[0], key[1], string(rune(i)))})
 		}
 		b.Sort(2)
 

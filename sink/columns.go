@@ -7,12 +7,12 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // column adds what SQL needs to what the mapping needs.
 type column struct {
-	mapping.Column
+	row.Column
 	// declared is the type as the table has it, with its domain and modifier.
 	declared string
 	// base is the type with neither. An explicit cast to varchar(n) truncates;
@@ -90,7 +90,7 @@ func readColumns(ctx context.Context, tx pgx.Tx, relation uint32) ([]column, []u
 		}
 		base := types.rows[typ.OID]
 		columns[i] = column{
-			Column:   mapping.Column{Name: a.Name, Type: typ, NotNull: a.NotNull, HasDefault: a.Default != "", Generated: a.Generated},
+			Column:   row.Column{Name: a.Name, Type: typ, NotNull: a.NotNull, HasDefault: a.Default != "", Generated: a.Generated},
 			declared: a.Declared, base: base.SQL, arrayOID: base.Array,
 			defaultSQL: a.Default, constantDefault: a.Constant,
 			identity: a.Identity, sequence: a.Sequence, sequenceDenied: a.SequenceDenied,
@@ -126,44 +126,44 @@ type typeReader struct {
 	composites []uint32
 }
 
-func (r *typeReader) read(ctx context.Context, oid uint32, modifier int32) (_ *mapping.Type, err error) {
-	row, known := r.rows[oid]
+func (r *typeReader) read(ctx context.Context, oid uint32, modifier int32) (_ *row.Type, err error) {
+	cells, known := r.rows[oid]
 	if !known {
 		rows, _ := r.tx.Query(ctx, typeSQL, oid)
-		if row, err = pgx.CollectOneRow(rows, pgx.RowToStructByPos[typeRow]); err != nil {
+		if cells, err = pgx.CollectOneRow(rows, pgx.RowToStructByPos[typeRow]); err != nil {
 			return nil, err
 		}
-		r.rows[oid] = row
+		r.rows[oid] = cells
 	}
-	typ := &mapping.Type{OID: oid, Name: row.Name, Modifier: modifier, Delimiter: row.Delimiter[0]}
-	switch row.Category {
+	typ := &row.Type{OID: oid, Name: cells.Name, Modifier: modifier, Delimiter: cells.Delimiter[0]}
+	switch cells.Category {
 	case "d":
-		return r.read(ctx, row.Inner, row.Modifier)
+		return r.read(ctx, cells.Inner, cells.Modifier)
 	case "e":
-		typ.Kind = mapping.Enum
+		typ.Kind = row.Enum
 	case "a":
-		typ.Kind, typ.Modifier = mapping.Array, -1
-		typ.Elem, err = r.read(ctx, row.Inner, modifier)
+		typ.Kind, typ.Modifier = row.Array, -1
+		typ.Elem, err = r.read(ctx, cells.Inner, modifier)
 	case "r":
-		typ.Kind = mapping.Range
-		typ.Elem, err = r.read(ctx, row.Inner, -1)
+		typ.Kind = row.Range
+		typ.Elem, err = r.read(ctx, cells.Inner, -1)
 	case "m":
-		typ.Kind = mapping.Multirange
-		typ.Elem, err = r.read(ctx, row.Inner, -1)
+		typ.Kind = row.Multirange
+		typ.Elem, err = r.read(ctx, cells.Inner, -1)
 	case "c":
-		typ.Kind = mapping.Composite
-		typ.Attributes, err = r.readComposite(ctx, row.Inner)
+		typ.Kind = row.Composite
+		typ.Attributes, err = r.readComposite(ctx, cells.Inner)
 	}
 	return typ, err
 }
 
-func (r *typeReader) readComposite(ctx context.Context, relation uint32) ([]mapping.Attribute, error) {
+func (r *typeReader) readComposite(ctx context.Context, relation uint32) ([]row.Attribute, error) {
 	r.composites = append(r.composites, relation)
 	rows, err := readAttributes(ctx, r.tx, relation)
 	if err != nil {
 		return nil, err
 	}
-	attributes := make([]mapping.Attribute, len(rows))
+	attributes := make([]row.Attribute, len(rows))
 	for i, a := range rows {
 		attributes[i].Name = a.Name
 		if attributes[i].Type, err = r.read(ctx, a.Type, a.Modifier); err != nil {

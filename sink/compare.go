@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/zeebo/xxh3"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // LookupOptions says what Lookup finds out beside whether a key is stored.
@@ -67,8 +67,8 @@ func (t *Table) Lookup(ctx context.Context, entries []Entry, opts LookupOptions)
 func (t *Table) LookupBatch(ctx context.Context, b *Batch, opts LookupOptions) ([]Found, error) {
 	asked := make([]Entry, b.Keys())
 	answerOf := slices.Repeat([]int{-1}, len(b.Entries))
-	for i, row := range b.distinct {
-		asked[i], answerOf[row.entry] = b.Entries[row.entry], i
+	for i, r := range b.distinct {
+		asked[i], answerOf[r.entry] = b.Entries[r.entry], i
 	}
 	for i, entry := range b.Entries {
 		if answerOf[i] >= 0 {
@@ -125,7 +125,7 @@ type comparison struct {
 }
 
 // bisect halves the rows until each value that Postgres cannot read is by itself.
-func (c *comparison) bisect(ctx context.Context, rows []mapping.Row, found []Found) error {
+func (c *comparison) bisect(ctx context.Context, rows []row.Row, found []Found) error {
 	if ok, err := c.try(ctx, rows, c.compared, found); ok || err != nil {
 		return err
 	}
@@ -153,7 +153,7 @@ func (c *comparison) bisect(ctx context.Context, rows []mapping.Row, found []Fou
 }
 
 // try fills found, or reports false if one of the values is bad.
-func (c *comparison) try(ctx context.Context, rows []mapping.Row, compared []int, found []Found) (bool, error) {
+func (c *comparison) try(ctx context.Context, rows []row.Row, compared []int, found []Found) (bool, error) {
 	t := c.table
 	s := search{width: t.Plan.KeyColumns}
 	sent := rows
@@ -186,23 +186,23 @@ func (c *comparison) try(ctx context.Context, rows []mapping.Row, compared []int
 }
 
 // onlyCompared returns the rows with NULL for defaults, and for values that are neither key nor compared.
-func (t *Table) onlyCompared(rows []mapping.Row, compared []int) []mapping.Row {
+func (t *Table) onlyCompared(rows []row.Row, compared []int) []row.Row {
 	keep := make([]bool, len(t.columns))
 	for _, i := range compared {
 		keep[i] = true
 	}
 	size := 0
-	for _, row := range rows {
-		size += len(row)
+	for _, r := range rows {
+		size += len(r)
 	}
 	buf, all := make([]byte, 0, size), leading(nil, len(t.columns))
-	return pluck(rows, func(row mapping.Row) mapping.Row {
+	return pluck(rows, func(r row.Row) row.Row {
 		start := len(buf)
-		for i, cell := range all.cells(row) {
+		for i, cell := range all.cells(r) {
 			if i < t.Plan.KeyColumns || keep[i] && !cell.IsDefault() {
 				buf = append(buf, cell...)
 			} else {
-				buf = mapping.AppendCell(buf, nil)
+				buf = row.AppendCell(buf, nil)
 			}
 		}
 		return buf[start:]
@@ -224,17 +224,17 @@ func (c *comparison) selection(p probe, compared []int) string {
 		flags = append(flags, "case when "+differs+" then 'x' else '=' end")
 		anyDiffers += " or " + differs
 	}
-	key, row := "null::json", "null::json"
+	key, r := "null::json", "null::json"
 	if c.opts.Row {
 		parts := pluck(c.table.key.columns, func(name string) string { return "wanted." + quote(name) })
 		key = fmt.Sprintf("(select row_to_json(k.*) from (select %s) as k)", strings.Join(parts, ", "))
 	}
 	if c.opts.Row && !c.opts.keyOnly {
-		row = "row_to_json(stored.*)"
+		r = "row_to_json(stored.*)"
 	}
 	// Most rows are equal, and spelling the flags out costs more than comparing.
 	return fmt.Sprintf("case when %s then array_to_string(array[%s], '') end, %s, %s, %s, %s",
-		anyDiffers, strings.Join(flags, ", "), key, row, c.nullsSQL(p), c.storedKeySQL(p))
+		anyDiffers, strings.Join(flags, ", "), key, r, c.nullsSQL(p), c.storedKeySQL(p))
 }
 
 // nullsSQL has a digit for each column to fill: 1 where it is NULL.
@@ -272,24 +272,24 @@ func (c *comparison) storedKeySQL(p probe) string {
 	return "row(" + strings.Join(pluck(names, func(name string) string { return "stored." + quote(name) }), ", ") + ")::text"
 }
 
-func (c *comparison) rowID(row mapping.Row, storedKey []byte) uint64 {
+func (c *comparison) rowID(r row.Row, storedKey []byte) uint64 {
 	if storedKey != nil {
 		return xxh3.Hash(storedKey)
 	}
-	id, _ := c.table.RowID(row)
+	id, _ := c.table.RowID(r)
 	return id
 }
 
 // RowID returns the Found.RowID of an entry's row, and false if only Postgres can tell it.
-func (t *Table) RowID(row mapping.Row) (uint64, bool) {
-	return xxh3.Hash(row.Prefix(t.Plan.KeyColumns)), t.key.exact
+func (t *Table) RowID(r row.Row) (uint64, bool) {
+	return xxh3.Hash(r.Prefix(t.Plan.KeyColumns)), t.key.exact
 }
 
-func (t *Table) differing(row mapping.Row, compared []int, flags []byte) (names []string) {
+func (t *Table) differing(r row.Row, compared []int, flags []byte) (names []string) {
 	if !slices.Contains(flags, 'x') {
 		return nil
 	}
-	for i, cell := range leading(nil, len(t.columns)).cells(row) {
+	for i, cell := range leading(nil, len(t.columns)).cells(r) {
 		if at, ok := slices.BinarySearch(compared, i); ok && flags[at] == 'x' && !cell.IsDefault() {
 			names = append(names, t.columns[i].Name)
 		}
@@ -307,7 +307,7 @@ var comparedByValue = []string{
 func differsSQL(c column, sameType bool) string {
 	stored, given := "stored."+quote(c.Name), "wanted."+quote(c.Name)
 	leaf := c.Type
-	if leaf.Kind == mapping.Array {
+	if leaf.Kind == row.Array {
 		leaf = leaf.Elem
 	}
 	value := given
@@ -317,7 +317,7 @@ func differsSQL(c column, sameType bool) string {
 	differs := fmt.Sprintf(`%s::text collate "C" <> %s::text`, stored, value)
 	switch {
 	case !sameType:
-	case leaf.Kind == mapping.Base && slices.Contains(comparedByValue, leaf.Name):
+	case leaf.Kind == row.Base && slices.Contains(comparedByValue, leaf.Name):
 		differs = fmt.Sprintf("%s::%s <> %s::%[2]s", stored, c.base, value)
 	case c.Type.Name == "json":
 		differs += fmt.Sprintf(" and %s::jsonb <> %s::jsonb", stored, given)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 const (
@@ -31,8 +31,8 @@ func (t *Table) copyInto(ctx context.Context, conn *pgx.Conn, table string, colu
 // copyData encodes rows as they are read, so that a batch is not in memory twice.
 type copyData struct {
 	mu      sync.Mutex
-	rows    []mapping.Row
-	encode  func([]byte, mapping.Row) []byte
+	rows    []row.Row
+	encode  func([]byte, row.Row) []byte
 	trailer string
 	// buffer is encoded, and its first sent bytes have been read.
 	buffer []byte
@@ -66,13 +66,13 @@ func (d *copyData) stop() {
 	d.rows = nil
 }
 
-func binaryRows(set rowSet, columns int) func([]byte, mapping.Row) []byte {
-	return func(dst []byte, row mapping.Row) []byte {
+func binaryRows(set rowSet, columns int) func([]byte, row.Row) []byte {
+	return func(dst []byte, r row.Row) []byte {
 		dst = binary.BigEndian.AppendUint16(dst, uint16(columns))
 		if columns == len(set.sent) {
-			return append(dst, row...)
+			return append(dst, r...)
 		}
-		for _, cell := range set.cells(row) {
+		for _, cell := range set.cells(r) {
 			dst = append(dst, cell...)
 		}
 		return dst
@@ -81,10 +81,10 @@ func binaryRows(set rowSet, columns int) func([]byte, mapping.Row) []byte {
 
 var textCopyEscapes = [256]byte{'\\': '\\', '\n': 'n', '\r': 'r', '\t': 't'}
 
-func (t *Table) textRows(set rowSet) func([]byte, mapping.Row) []byte {
+func (t *Table) textRows(set rowSet) func([]byte, row.Row) []byte {
 	var text []byte
-	return func(dst []byte, row mapping.Row) []byte {
-		for i, cell := range set.cells(row) {
+	return func(dst []byte, r row.Row) []byte {
+		for i, cell := range set.cells(r) {
 			if cell.IsNull() {
 				dst = append(dst, "\\N\t"...)
 				continue

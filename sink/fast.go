@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // fast bets that the marks are right. If the new rows meet no conflict and every
@@ -47,7 +47,7 @@ func (t *Table) fast(b *Batch, marks *Marks) writeFunc {
 	}
 }
 
-func (t *Table) copyRows(ctx context.Context, conn *pgx.Conn, rows []mapping.Row) error {
+func (t *Table) copyRows(ctx context.Context, conn *pgx.Conn, rows []row.Row) error {
 	if len(rows) == 0 {
 		return nil
 	}

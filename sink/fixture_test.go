@@ -13,6 +13,7 @@ import (
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
 	"oncesink/internal/position"
+	"oncesink/internal/row"
 	"oncesink/sink"
 	"oncesink/test/testservers"
 )
@@ -80,7 +81,7 @@ func (f *fixture) load(route string) (*sink.Table, error) {
 	cfg := f.config(route)
 	decoder, err := decode.NewDecoder(cfg.Routes[0], cfg.Limits, nil)
 	f.check(err)
-	return f.db.LoadTable(f.t.Context(), cfg.Routes[0], func(columns []mapping.Column) (*mapping.Plan, error) {
+	return f.db.LoadTable(f.t.Context(), cfg.Routes[0], func(columns []row.Column) (*mapping.Plan, error) {
 		return mapping.NewPlan(cfg.Routes[0], columns, decoder, nil)
 	})
 }
@@ -101,13 +102,13 @@ func (f *fixture) batch(table *sink.Table, offset int, values ...string) *sink.B
 	encoder := table.Plan.NewEncoder()
 	for i, value := range values {
 		record := &kgo.Record{Topic: stream.Topic, Offset: int64(offset + i), Value: []byte(value)}
-		row, err := encoder.Append(f.t.Context(), nil, record)
+		r, err := encoder.Append(f.t.Context(), nil, record)
 		if rejected, ok := errors.AsType[*decode.RejectError](err); ok {
 			b.Rejected = append(b.Rejected, sink.Rejection{Record: record, Code: sink.CodeDecode, Reason: rejected.Error()})
 			continue
 		}
 		f.check(err)
-		b.Entries = append(b.Entries, sink.Entry{Record: record, Row: row})
+		b.Entries = append(b.Entries, sink.Entry{Record: record, Row: r})
 	}
 	b.Sort(table.Plan.KeyColumns)
 	return b

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // isolationChunk is how many rows go into one statement while bad rows are
@@ -106,7 +107,7 @@ func (s *isolation) rollBack(ctx context.Context) error {
 
 // reject makes a dead letter of a row that Postgres refused, unless its key is already stored.
 func (s *isolation) reject(ctx context.Context, entry Entry, cause error) error {
-	stored, err := s.table.allStored(ctx, s.conn, []mapping.Row{entry.Row})
+	stored, err := s.table.allStored(ctx, s.conn, []row.Row{entry.Row})
 	if s.table.blamesRow(err) { // the key itself is the bad value
 		stored, err = false, s.rollBack(ctx)
 	}
@@ -142,7 +143,7 @@ func (s *isolation) reject(ctx context.Context, entry Entry, cause error) error 
 }
 
 // blamedColumn names the columns behind an error, which Postgres mostly leaves unsaid.
-func (s *isolation) blamedColumn(ctx context.Context, row mapping.Row, cause *pgconn.PgError) (_ string, err error) {
+func (s *isolation) blamedColumn(ctx context.Context, r row.Row, cause *pgconn.PgError) (_ string, err error) {
 	t := s.table
 	if s.constraints == nil {
 		if s.constraints, err = readConstraints(ctx, s.conn, t.relation.OID); err != nil {
@@ -158,14 +159,14 @@ func (s *isolation) blamedColumn(ctx context.Context, row mapping.Row, cause *pg
 	case cause.Code == codeCheckViolation && cause.Routine == "ExecFindPartition":
 		return strings.Join(t.relation.PartitionKey, ", "), nil
 	case cause.Code == codeLimitExceeded && strings.HasPrefix(cause.Routine, "index_form_tuple"):
-		return s.widestIndexed(row), nil
+		return s.widestIndexed(r), nil
 	}
-	return s.firstBadValue(ctx, row)
+	return s.firstBadValue(ctx, r)
 }
 
-func (s *isolation) widestIndexed(row mapping.Row) (name string) {
+func (s *isolation) widestIndexed(r row.Row) (name string) {
 	t, widest := s.table, 0
-	for i, cell := range leading(nil, len(t.columns)).cells(row) {
+	for i, cell := range leading(nil, len(t.columns)).cells(r) {
 		for _, columns := range s.constraints {
 			if len(cell) > widest && slices.Contains(columns, t.columns[i].Name) {
 				name, widest = t.columns[i].Name, len(cell)
@@ -177,11 +178,11 @@ func (s *isolation) widestIndexed(row mapping.Row) (name string) {
 
 // firstBadValue gives each of the row's values to its column's type, and
 // returns the first column to refuse one.
-func (s *isolation) firstBadValue(ctx context.Context, row mapping.Row) (string, error) {
+func (s *isolation) firstBadValue(ctx context.Context, one row.Row) (string, error) {
 	t := s.table
 	var probes pgconn.Batch
 	var names []string
-	for i, cell := range leading(nil, len(t.columns)).cells(row) {
+	for i, cell := range leading(nil, len(t.columns)).cells(one) {
 		if cell.IsDefault() {
 			continue
 		}

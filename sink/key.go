@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // key is the business key, and how its unique index or its ledger compares it.
@@ -111,7 +111,7 @@ func (t *Table) readKey(ctx context.Context, tx pgx.Tx, columns []column) (key, 
 func (k *key) fitTo(columns []column) {
 	k.exact = k.isExact(columns)
 	for i, part := range k.parts {
-		if at := slices.IndexFunc(columns, spelled(part.Expression)); at >= 0 && columns[at].Type.Kind == mapping.Enum {
+		if at := slices.IndexFunc(columns, spelled(part.Expression)); at >= 0 && columns[at].Type.Kind == row.Enum {
 			k.parts[i].cast = "::" + columns[at].base
 		}
 	}
@@ -127,8 +127,8 @@ func (k key) isExact(columns []column) bool {
 		!slices.ContainsFunc(columns, func(c column) bool { return slices.Contains(k.columns, c.Name) && !equalsBytewise(c.Type) })
 }
 
-func equalsBytewise(t *mapping.Type) bool {
-	return t.Kind == mapping.Enum || slices.Contains([]string{
+func equalsBytewise(t *row.Type) bool {
+	return t.Kind == row.Enum || slices.Contains([]string{
 		"text", "varchar", "int2", "int4", "int8", "uuid", "bool", "bytea", "date", "timestamp", "timestamptz",
 	}, t.Name)
 }

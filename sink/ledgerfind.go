@@ -9,12 +9,12 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // find searches the key space for the rows at the positions, and returns those that it did not find.
 // It looks first where the ledger says, which an UPDATE or a trigger may have made wrong, and then everywhere.
-func (l *ledger) find(ctx context.Context, conn *pgx.Conn, s search, rows []mapping.Row, positions []int) ([]int, error) {
+func (l *ledger) find(ctx context.Context, conn *pgx.Conn, s search, rows []row.Row, positions []int) ([]int, error) {
 	space := l.space()
 	if len(positions) > 0 && space.guides() {
 		probes, err := l.guidedProbes(ctx, conn, space, pick(rows, positions))
@@ -52,7 +52,7 @@ func inPlaceSQL(places []place) (sql string) {
 // are needed, and about as many as COPY buffers rows for.
 const manyPartitions = 24
 
-func (l *ledger) guidedProbes(ctx context.Context, conn *pgx.Conn, s *keySpace, rows []mapping.Row) ([]probe, error) {
+func (l *ledger) guidedProbes(ctx context.Context, conn *pgx.Conn, s *keySpace, rows []row.Row) ([]probe, error) {
 	through := fmt.Sprintf(", lateral (select * from %s as entry where %s offset 0) as entry",
 		s.ledger, s.holders[0].key.matches(func(i int) string { return "entry." + ledgerKey(i) }))
 	var probes []probe
@@ -77,7 +77,7 @@ func (l *ledger) guidedProbes(ctx context.Context, conn *pgx.Conn, s *keySpace, 
 
 // spanSQL is a condition with the least and greatest places of the rows' entries
 // as constants, by which Postgres leaves the other partitions out of its plan.
-func (l *ledger) spanSQL(ctx context.Context, conn *pgx.Conn, places []place, through string, rows []mapping.Row) (string, error) {
+func (l *ledger) spanSQL(ctx context.Context, conn *pgx.Conn, places []place, through string, rows []row.Row) (string, error) {
 	var spans []string
 	for _, p := range places {
 		if p.Ordered {

@@ -108,7 +108,9 @@ func (t *Table) LettersOf(ctx context.Context, stream position.Stream, records [
 		partition int32
 		position.Position
 	}
-	placeOf := func(r *kgo.Record) place { return place{r.Partition, position.Position{Offset: r.Offset, Epoch: r.LeaderEpoch}} }
+	placeOf := func(r *kgo.Record) place {
+		return place{r.Partition, position.Position{Offset: r.Offset, Epoch: r.LeaderEpoch}}
+	}
 	byPlace := map[place]Letter{}
 	for _, l := range letters {
 		byPlace[placeOf(l.Record)] = l

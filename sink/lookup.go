@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 func (t *Table) ownProbe() probe {
@@ -18,7 +18,7 @@ func (t *Table) ownProbe() probe {
 }
 
 // search returns the positions of the rows whose keys it did not find.
-func (t *Table) search(ctx context.Context, conn *pgx.Conn, s search, rows []mapping.Row) ([]int, error) {
+func (t *Table) search(ctx context.Context, conn *pgx.Conn, s search, rows []row.Row) ([]int, error) {
 	if t.ledger != nil {
 		return t.ledger.find(ctx, conn, s, rows, allPositions(len(rows)))
 	}
@@ -26,7 +26,7 @@ func (t *Table) search(ctx context.Context, conn *pgx.Conn, s search, rows []map
 }
 
 // allStored reports whether each of the rows' keys has a row in the table. Only keys are sent.
-func (t *Table) allStored(ctx context.Context, conn *pgx.Conn, rows []mapping.Row) (bool, error) {
+func (t *Table) allStored(ctx context.Context, conn *pgx.Conn, rows []row.Row) (bool, error) {
 	if t.ledger != nil {
 		missing, err := t.search(ctx, conn, t.keySearch(), rows)
 		return len(missing) == 0, err

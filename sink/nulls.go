@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // ColumnName returns the stored name of a column that records fill, given that name or its spelling in SQL.
@@ -72,8 +72,8 @@ func (t *Table) CheckUpdateGrant(ctx context.Context, columns []string) error {
 }
 
 // Valued returns those of the columns for which a row has a value: neither NULL nor the default.
-func (t *Table) Valued(row mapping.Row, columns []string) (names []string) {
-	for i, cell := range leading(nil, len(t.columns)).cells(row) {
+func (t *Table) Valued(r row.Row, columns []string) (names []string) {
+	for i, cell := range leading(nil, len(t.columns)).cells(r) {
 		if !cell.IsNull() && !cell.IsDefault() && slices.Contains(columns, t.columns[i].Name) {
 			names = append(names, t.columns[i].Name)
 		}

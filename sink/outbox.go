@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"oncesink/config"
-	"oncesink/internal/mapping"
 	"oncesink/internal/position"
+	"oncesink/internal/row"
 )
 
 // ParcelKind is the route's setting that names a parcel's topic. The topic is not
@@ -70,7 +70,7 @@ type packer struct {
 // add takes a message about a record.
 func (p *packer) add(ctx context.Context, about *kgo.Record, message kmsg.Record) error {
 	p.scratch = message.AppendTo(p.scratch[:0])
-	p.open = mapping.AppendCell(p.open, p.scratch)
+	p.open = row.AppendCell(p.open, p.scratch)
 	if !slices.Contains(p.partitions, about.Partition) {
 		p.partitions = append(p.partitions, about.Partition)
 	}
@@ -128,8 +128,8 @@ func (t *Table) Parcels(ctx context.Context, group string) ([]Parcel, error) {
 	defer cancel()
 	rows, _ := t.db.pool.Query(ctx, `select id, kind, topic, kafka_partitions from oncesink.outbox
 		where consumer_group = $1 and table_name = $2 order by position`, group, t.Name)
-	parcels, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (p Parcel, err error) {
-		err = row.Scan(&p.id, &p.Kind, &p.Topic, &p.Partitions)
+	parcels, err := pgx.CollectRows(rows, func(r pgx.CollectableRow) (p Parcel, err error) {
+		err = r.Scan(&p.id, &p.Kind, &p.Topic, &p.Partitions)
 		return p, err
 	})
 	if err != nil {
@@ -154,9 +154,9 @@ func (t *Table) Unpack(ctx context.Context, p Parcel) ([]*kgo.Record, error) {
 	topic := p.Kind.Topic(t.route)
 	rest, err := s2.Decode(nil, p.packed)
 	for err == nil && len(rest) > 0 {
-		var cell mapping.Cell
+		var cell row.Cell
 		var message kmsg.Record
-		cell, rest = mapping.Row(rest).Next()
+		cell, rest = row.Row(rest).Next()
 		err = message.ReadFrom(cell.Value())
 		headers := pluck(message.Headers, func(h kmsg.Header) kgo.RecordHeader { return kgo.RecordHeader{Key: h.Key, Value: h.Value} })
 		records = append(records, &kgo.Record{Topic: topic, Key: message.Key, Value: message.Value, Headers: headers})

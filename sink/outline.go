@@ -7,14 +7,14 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // Outline describes a table for which no route exists yet.
 type Outline struct {
 	// Name is qualified and quoted as SQL needs it.
 	Name    string
-	Columns []mapping.Column
+	Columns []row.Column
 	// Keys are the column lists of the unique indexes that can guard a key which records fill.
 	Keys         [][]string
 	PartitionKey []string
@@ -36,7 +36,7 @@ func (db *DB) Outline(ctx context.Context, name string) (outline *Outline, err e
 		}
 		columns, _, columnsErr := readColumns(ctx, tx, rel.OID)
 		indexes, indexesErr := readUniqueIndexes(ctx, tx, rel)
-		outline = &Outline{Name: rel.Name, PartitionKey: rel.PartitionKey, Columns: pluck(columns, func(c column) mapping.Column { return c.Column })}
+		outline = &Outline{Name: rel.Name, PartitionKey: rel.PartitionKey, Columns: pluck(columns, func(c column) row.Column { return c.Column })}
 		outline.Keys = candidateKeys(columns, indexes, column.selfFilling)
 		return errors.Join(columnsErr, indexesErr)
 	})

@@ -10,7 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // The catalog gives a partition's bounds only as SQL.
@@ -46,8 +46,8 @@ func (l *ledger) byPartition(set rowSet) rowSet {
 	if len(own.bounds) == 0 || at < 0 {
 		return set
 	}
-	groups := pluck(set.rows, func(row mapping.Row) int {
-		cell, _ := row[len(row.Prefix(at)):].Next()
+	groups := pluck(set.rows, func(r row.Row) int {
+		cell, _ := r[len(r.Prefix(at)):].Next()
 		return sort.Search(len(own.bounds), func(i int) bool { return bytes.Compare(own.bounds[i], cell.Value()) > 0 })
 	})
 	order := allPositions(len(groups))

@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // rowOrder says in what order entries come to an insert, and are to be written.
@@ -121,7 +121,7 @@ func (t *Table) onConflictSQL(set rowSet, in input, order rowOrder) string {
 
 // checkKeyExpressions fails with a not-null violation where an index expression
 // is NULL for one of the rows. The index would let such a row in again and again.
-func (t *Table) checkKeyExpressions(ctx context.Context, conn *pgx.Conn, rows []mapping.Row) error {
+func (t *Table) checkKeyExpressions(ctx context.Context, conn *pgx.Conn, rows []row.Row) error {
 	if !t.key.hasExpression() {
 		return nil
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // Preview is what Postgres would make of an entry.
@@ -50,8 +50,8 @@ func (t *Table) Preview(ctx context.Context, entries []Entry) ([]Preview, error)
 	p := previewer{table: t, rows: rowsOf(entries), previews: make([]Preview, len(entries))}
 	// One statement takes rows that leave the same columns to their defaults.
 	alike := map[string][]int{}
-	for i, row := range p.rows {
-		pattern := fmt.Sprint(t.given(row))
+	for i, r := range p.rows {
+		pattern := fmt.Sprint(t.given(r))
 		alike[pattern] = append(alike[pattern], i)
 	}
 	return p.previews, t.db.reading(ctx, func(ctx context.Context, tx pgx.Tx) (err error) {
@@ -75,8 +75,8 @@ func (t *Table) Preview(ctx context.Context, entries []Entry) ([]Preview, error)
 }
 
 // given marks the columns that a row does not leave to their defaults.
-func (t *Table) given(row mapping.Row) (given []bool) {
-	for _, cell := range leading(nil, len(t.columns)).cells(row) {
+func (t *Table) given(r row.Row) (given []bool) {
+	for _, cell := range leading(nil, len(t.columns)).cells(r) {
 		given = append(given, !cell.IsDefault())
 	}
 	return given
@@ -86,7 +86,7 @@ type previewer struct {
 	table    *Table
 	conn     *pgx.Conn
 	rules    []rule
-	rows     []mapping.Row
+	rows     []row.Row
 	previews []Preview
 }
 

@@ -12,22 +12,22 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // rowSet is the rows of one statement.
 type rowSet struct {
-	rows []mapping.Row
+	rows []row.Row
 	// sent marks the leading columns of the plan that the statement carries.
 	sent []bool
 }
 
 // cells yields a row's sent cells with their columns' positions.
-func (s rowSet) cells(row mapping.Row) iter.Seq2[int, mapping.Cell] {
-	return func(yield func(int, mapping.Cell) bool) {
+func (s rowSet) cells(r row.Row) iter.Seq2[int, row.Cell] {
+	return func(yield func(int, row.Cell) bool) {
 		for i, sent := range s.sent {
-			var cell mapping.Cell
-			if cell, row = row.Next(); sent && !yield(i, cell) {
+			var cell row.Cell
+			if cell, r = r.Next(); sent && !yield(i, cell) {
 				return
 			}
 		}
@@ -35,7 +35,7 @@ func (s rowSet) cells(row mapping.Row) iter.Seq2[int, mapping.Cell] {
 }
 
 // leading returns the rows cut to their first n columns.
-func leading(rows []mapping.Row, n int) rowSet {
+func leading(rows []row.Row, n int) rowSet {
 	return rowSet{rows: rows, sent: slices.Repeat([]bool{true}, n)}
 }
 
@@ -66,7 +66,7 @@ func (t *Table) sendsText(sent []bool) bool {
 // completeRows readies rows for COPY or INSERT, neither of which can ask for
 // defaults row by row. A column that every row leaves out is not sent. Where only some
 // do, Postgres computes their defaults first, so the rows stay one sorted run.
-func (t *Table) completeRows(ctx context.Context, conn *pgx.Conn, rows []mapping.Row) (rowSet, error) {
+func (t *Table) completeRows(ctx context.Context, conn *pgx.Conn, rows []row.Row) (rowSet, error) {
 	all := leading(rows, len(t.columns))
 	if err := t.checkKeyExpressions(ctx, conn, rows); err != nil {
 		return all, err
@@ -75,8 +75,8 @@ func (t *Table) completeRows(ctx context.Context, conn *pgx.Conn, rows []mapping
 		return all, nil
 	}
 	absent := make([]int, len(t.columns))
-	for _, row := range rows {
-		for i, cell := range all.cells(row) {
+	for _, one := range rows {
+		for i, cell := range all.cells(one) {
 			if cell.IsDefault() {
 				absent[i]++
 			}
@@ -97,14 +97,14 @@ func (t *Table) completeRows(ctx context.Context, conn *pgx.Conn, rows []mapping
 	if err != nil {
 		return set, err
 	}
-	set.rows = make([]mapping.Row, len(rows))
+	set.rows = make([]row.Row, len(rows))
 	var filled []byte
-	for r, row := range rows {
+	for r, one := range rows {
 		filled = filled[:0]
-		for i, cell := range all.cells(row) {
+		for i, cell := range all.cells(one) {
 			if cell.IsDefault() && set.sent[i] {
 				absent[i]--
-				filled = mapping.AppendCell(filled, defaults[i][absent[i]%len(defaults[i])][0])
+				filled = row.AppendCell(filled, defaults[i][absent[i]%len(defaults[i])][0])
 			} else {
 				filled = append(filled, cell...)
 			}
@@ -171,16 +171,16 @@ func (t *Table) input(set rowSet) input {
 		selected = append(selected, fmt.Sprintf("unnest($%d)%s as %s", len(in.oids), cast, quote(c.Name)))
 	}
 	sizes := make([]int, len(arrays))
-	for _, row := range set.rows {
-		for i, cell := range set.cells(row) {
+	for _, r := range set.rows {
+		for i, cell := range set.cells(r) {
 			sizes[i] += len(cell)
 		}
 	}
 	for i, size := range sizes {
 		arrays[i] = slices.Grow(arrays[i], size)
 	}
-	for _, row := range set.rows {
-		for i, cell := range set.cells(row) {
+	for _, r := range set.rows {
+		for i, cell := range set.cells(r) {
 			arrays[i] = append(arrays[i], cell...)
 		}
 	}

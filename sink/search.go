@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // probe is a way to join the relation "wanted" to the rows of one table, as "stored".
@@ -74,7 +74,7 @@ func (t *Table) wantedSQL(in input) string {
 }
 
 // ask runs the probes in one statement, and so on one snapshot. It returns the positions that none of them found.
-func (t *Table) ask(ctx context.Context, conn *pgx.Conn, s search, probes []probe, rows []mapping.Row, positions []int) ([]int, error) {
+func (t *Table) ask(ctx context.Context, conn *pgx.Conn, s search, probes []probe, rows []row.Row, positions []int) ([]int, error) {
 	if len(positions) == 0 {
 		return nil, nil
 	}

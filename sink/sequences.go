@@ -9,14 +9,14 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // leftToSequences has a bit for each identity column that the row leaves out and whose sequence the role may not call.
-func (t *Table) leftToSequences(row mapping.Row) (absent uint64) {
+func (t *Table) leftToSequences(r row.Row) (absent uint64) {
 	for _, c := range t.columns {
-		var cell mapping.Cell
-		if cell, row = row.Next(); c.sequenceDenied {
+		var cell row.Cell
+		if cell, r = r.Next(); c.sequenceDenied {
 			absent <<= 1
 			if cell.IsDefault() {
 				absent |= 1
@@ -69,8 +69,8 @@ func (t *Table) lagging(c column) LaggingSequence {
 
 // refuseLaggingSequence takes the columns of a unique index that refused a row.
 // If a sequence filled one of them, the record is not at fault, and the next would fare no better.
-func (t *Table) refuseLaggingSequence(row mapping.Row, constrained []string) error {
-	given := t.names(t.given(row))
+func (t *Table) refuseLaggingSequence(r row.Row, constrained []string) error {
+	given := t.names(t.given(r))
 	for _, c := range t.sequenced {
 		if slices.Contains(constrained, c.Name) && !slices.Contains(given, c.Name) {
 			return unsuitable("table %s: the sequence %s gave the column %s a value that is already stored; run: %s",

@@ -12,6 +12,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // Table is a route's table as the catalog described it at one moment. Writes
@@ -49,7 +50,7 @@ type Table struct {
 }
 
 // Planner makes the plan for a table's columns.
-type Planner func([]mapping.Column) (*mapping.Plan, error)
+type Planner func([]row.Column) (*mapping.Plan, error)
 
 // LoadTable reads the route's table from the catalog. It returns an
 // *UnsuitableError where the table cannot keep one durable row per key.
@@ -94,7 +95,7 @@ func (t *Table) load(ctx context.Context, tx pgx.Tx, planner Planner) (err error
 		return err
 	}
 
-	described := make([]mapping.Column, len(columns))
+	described := make([]row.Column, len(columns))
 	for i := range columns {
 		c := &columns[i]
 		c.Key = slices.Contains(t.key.columns, c.Name)
@@ -196,9 +197,9 @@ func (t *Table) queueGuardIn(batch *pgx.Batch, mode string) {
 
 // sameFingerprint reads a fingerprint, and fails with changed if it is not the known one.
 func sameFingerprint(known string, changed error) func(pgx.Row) error {
-	return func(row pgx.Row) error {
+	return func(r pgx.Row) error {
 		var fingerprint string
-		if err := row.Scan(&fingerprint); err != nil {
+		if err := r.Scan(&fingerprint); err != nil {
 			return err
 		}
 		if fingerprint != known {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // witnessTries bounds the batch's rows that are tried, so that a broken table costs each retry little.
@@ -14,7 +14,7 @@ const witnessTries = 64
 
 // tableWorks reports whether the table takes some row other than the refused one. A trigger
 // or an extension may raise any error, so only that tells a bad row from code that is broken for every row.
-func (s *isolation) tableWorks(ctx context.Context, refused mapping.Row) (_ bool, err error) {
+func (s *isolation) tableWorks(ctx context.Context, refused row.Row) (_ bool, err error) {
 	if s.works = s.works || s.inserted > 0; s.works {
 		return true, nil
 	}
@@ -37,7 +37,7 @@ func (s *isolation) tableWorks(ctx context.Context, refused mapping.Row) (_ bool
 }
 
 // takesStoredValues tries the refused row's key with the values of a stored row, for a batch that may have no good row.
-func (s *isolation) takesStoredValues(ctx context.Context, refused mapping.Row) (bool, error) {
+func (s *isolation) takesStoredValues(ctx context.Context, refused row.Row) (bool, error) {
 	t := s.table
 	var hasRows bool
 	if err := s.conn.QueryRow(ctx, "select exists(select from "+t.Name+")").Scan(&hasRows); err != nil || !hasRows {
@@ -50,7 +50,7 @@ func (s *isolation) takesStoredValues(ctx context.Context, refused mapping.Row) 
 		}
 		return "stored." + quote(name)
 	})
-	in := t.input(leading([]mapping.Row{refused}, t.Plan.KeyColumns))
+	in := t.input(leading([]row.Row{refused}, t.Plan.KeyColumns))
 	sql := fmt.Sprintf("%s select %s from %s, (select * from %s limit 1) as stored",
 		t.insertIntoSQL(names), strings.Join(values, ", "), in.sql, t.Name)
 	err := rehearse(ctx, s.conn, func() error {

@@ -17,6 +17,7 @@ import (
 	"oncesink/consumer/fetch"
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 	"oncesink/internal/ui"
 	"oncesink/sink"
 )
@@ -223,7 +224,7 @@ func lookupIndexes(ctx context.Context, db *sink.DB, route config.Route, in infe
 	if err != nil {
 		return "", err
 	}
-	table, err := db.LoadTable(ctx, route, func(columns []mapping.Column) (*mapping.Plan, error) {
+	table, err := db.LoadTable(ctx, route, func(columns []row.Column) (*mapping.Plan, error) {
 		return mapping.NewPlan(route, columns, decoder, nil)
 	})
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"oncesink/dedupe"
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 	"oncesink/sink"
 )
 
@@ -59,7 +60,7 @@ func newRoute(s *Set, cfg config.Route, registry *decode.Registry) (*Route, erro
 
 // Reload reads the table from the catalog, and plans for it if it has changed.
 func (r *Route) Reload(ctx context.Context) (*sink.Table, error) {
-	table, err := r.db.LoadTable(ctx, r.Config, func(columns []mapping.Column) (*mapping.Plan, error) {
+	table, err := r.db.LoadTable(ctx, r.Config, func(columns []row.Column) (*mapping.Plan, error) {
 		return mapping.NewPlan(r.Config, columns, r.decoder, r.stats.unmapped)
 	})
 	if err != nil {

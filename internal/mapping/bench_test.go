@@ -9,23 +9,24 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"oncesink/config"
+	"oncesink/internal/row"
 )
 
 // load is a table with records to cycle through.
 type load struct {
 	name    string
-	columns []Column
+	columns []row.Column
 	values  []string
 }
 
 func loads() []load {
 	standard := load{
 		name: "7 columns",
-		columns: []Column{
+		columns: []row.Column{
 			{Name: "event_id", Type: base(pgtype.TextOID), Key: true},
 			{Name: "user_id", Type: base(pgtype.Int8OID)},
 			{Name: "kind", Type: base(pgtype.TextOID)},
-			{Name: "amount", Type: &Type{OID: pgtype.NumericOID, Modifier: 12<<16 | 2 + varlenaHeader}},
+			{Name: "amount", Type: &row.Type{OID: pgtype.NumericOID, Modifier: 12<<16 | 2 + varlenaHeader}},
 			{Name: "paid", Type: base(pgtype.BoolOID)},
 			{Name: "created_at", Type: base(pgtype.TimestamptzOID)},
 			{Name: "note", Type: base(pgtype.TextOID)},
@@ -35,7 +36,7 @@ func loads() []load {
 	}
 	document := load{
 		name:    "2 KB jsonb",
-		columns: []Column{{Name: "id", Type: base(pgtype.UUIDOID), Key: true}, {Name: "body", Type: base(pgtype.JSONBOID)}},
+		columns: []row.Column{{Name: "id", Type: base(pgtype.UUIDOID), Key: true}, {Name: "body", Type: base(pgtype.JSONBOID)}},
 		values: []string{`{"id":"6f9619ff-8b86-d011-b42d-00c04fc964ff","body":{"items":[` +
 			strings.Repeat(`{"sku":"A-1001","count":3,"price":19.95,"tags":["new","sale"]},`, 32) + `null]}}`},
 	}
@@ -48,7 +49,7 @@ func wideLoad(width int) load {
 	samples := []string{`"some text"`, "12345", "0.25", `"2026-03-01"`}
 	l := load{name: fmt.Sprint(width, " columns")}
 	for i := range width {
-		l.columns = append(l.columns, Column{Name: fmt.Sprint("field_", i), Type: base(oids[i%len(oids)])})
+		l.columns = append(l.columns, row.Column{Name: fmt.Sprint("field_", i), Type: base(oids[i%len(oids)])})
 	}
 	for absent := range 10 {
 		var fields []string
@@ -69,10 +70,10 @@ func (l load) appender(tb testing.TB) func() {
 	for _, value := range l.values {
 		records = append(records, &kgo.Record{Value: []byte(value)})
 	}
-	ctx, row, next := tb.Context(), []byte(nil), 0
+	ctx, r, next := tb.Context(), []byte(nil), 0
 	return func() {
 		var err error
-		if row, err = e.Append(ctx, row[:0], records[next%len(records)]); err != nil {
+		if r, err = e.Append(ctx, r[:0], records[next%len(records)]); err != nil {
 			tb.Fatal(err)
 		}
 		next++

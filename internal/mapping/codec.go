@@ -9,6 +9,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/decode"
+	"oncesink/internal/row"
 )
 
 var errKeyRounded = errors.New("the key would be rounded to fit its type: widen the column, or set round: true in its entry under columns")
@@ -62,24 +63,24 @@ type codecBuilder struct {
 	reportsAs *Source
 }
 
-func (b *codecBuilder) build(t *Type) (codec, error) {
+func (b *codecBuilder) build(t *row.Type) (codec, error) {
 	switch t.Kind {
-	case Array:
+	case row.Array:
 		return b.array(t)
-	case Range:
+	case row.Range:
 		return b.rangeOf(t)
-	case Multirange:
+	case row.Multirange:
 		return b.multirange(t)
-	case Composite:
+	case row.Composite:
 		return b.composite(t)
-	case Enum:
+	case row.Enum:
 		return b.text(t), nil
 	default:
 		return b.base(t)
 	}
 }
 
-func (b *codecBuilder) base(t *Type) (codec, error) {
+func (b *codecBuilder) base(t *row.Type) (codec, error) {
 	switch t.OID {
 	case pgtype.TextOID, pgtype.VarcharOID, pgtype.BPCharOID, pgtype.NameOID:
 		return b.text(t), nil

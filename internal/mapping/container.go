@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"oncesink/internal/decode"
+	"oncesink/internal/row"
 )
 
 const maxDimensions = 6
@@ -89,12 +90,12 @@ type arrayType struct {
 	delimiter byte
 }
 
-func (b *codecBuilder) array(t *Type) (codec, error) {
+func (b *codecBuilder) array(t *row.Type) (codec, error) {
 	element, err := b.build(t.Elem)
 	return arrayCodec(t, element), err
 }
 
-func arrayCodec(t *Type, element codec) codec {
+func arrayCodec(t *row.Type, element codec) codec {
 	return containerCodec(&arrayType{element, cmp.Or(t.Elem.Delimiter, ',')}, element.guarded, true)
 }
 
@@ -148,7 +149,7 @@ func (a *arrayType) appendDimension(e *Encoder, dst []byte, v *decode.Value, len
 
 type rangeType struct{ bound codec }
 
-func (b *codecBuilder) rangeOf(t *Type) (codec, error) {
+func (b *codecBuilder) rangeOf(t *row.Type) (codec, error) {
 	bound, err := b.build(t.Elem)
 	return containerCodec(&rangeType{bound}, bound.guarded, true), err
 }
@@ -189,7 +190,7 @@ func (r *rangeType) build(e *Encoder, dst []byte, v *decode.Value) ([]byte, erro
 
 type multirangeType struct{ rangeType }
 
-func (b *codecBuilder) multirange(t *Type) (codec, error) {
+func (b *codecBuilder) multirange(t *row.Type) (codec, error) {
 	bound, err := b.build(t.Elem.Elem)
 	return containerCodec(&multirangeType{rangeType{bound}}, bound.guarded, true), err
 }
@@ -218,7 +219,7 @@ type attribute struct {
 	place int
 }
 
-func (b *codecBuilder) composite(t *Type) (codec, error) {
+func (b *codecBuilder) composite(t *row.Type) (codec, error) {
 	c := &compositeType{fields: b.layout.newMatcher()}
 	if b.reportsAs != nil {
 		c.fields.reportAs(*b.reportsAs)

@@ -2,7 +2,6 @@ package mapping
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"oncesink/internal/decode"
+	"oncesink/internal/row"
 )
 
 // keptScratch bounds the scratch kept between records, so that one huge record does not pin its memory.
@@ -87,15 +87,15 @@ func (e *Encoder) AppendRead(ctx context.Context, dst []byte, reader *decode.Rea
 	if err := e.read(ctx, reader.Record()); err != nil {
 		return dst, err
 	}
-	row := dst
+	r := dst
 	for i := range e.plan.Columns {
 		column := &e.plan.Columns[i]
 		var err error
-		if row, err = e.appendCell(row, column); err != nil {
+		if r, err = e.appendCell(r, column); err != nil {
 			return dst, rejectColumn(column.Name, err)
 		}
 	}
-	return row, nil
+	return r, nil
 }
 
 func rejectColumn(name string, err error) error {
@@ -262,16 +262,16 @@ func (e *Encoder) appendCell(dst []byte, column *Planned) ([]byte, error) {
 	case v == nil && column.Key:
 		return dst, errKeyAbsent
 	case v == nil && column.HasDefault:
-		return appendLength(dst, lengthDefault), nil
+		return row.AppendDefault(dst), nil
 	case at.ambiguous:
 		return dst, errAmbiguous
 	case column.codec.isNull(v):
 		if column.Key {
 			return dst, errKeyNull
 		}
-		return appendLength(dst, lengthNull), nil
+		return row.AppendNull(dst), nil
 	case column.verbatim && v.Kind != decode.Bytes && e.raw[column.place] != nil:
-		return AppendCell(dst, e.raw[column.place]), nil
+		return row.AppendCell(dst, e.raw[column.place]), nil
 	case v.Kind == decode.Invalid:
 		return dst, v.Err()
 	}
@@ -280,11 +280,11 @@ func (e *Encoder) appendCell(dst []byte, column *Planned) ([]byte, error) {
 	if e.isSchemaless(column) {
 		encode = column.schemaless
 	}
-	dst, err := encode(e, appendLength(dst, 0), at.value)
+	dst, err := encode(e, row.BeginCell(dst), at.value)
 	if err != nil {
 		return dst, err
 	}
-	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-frameSize))
+	row.Cell(dst[start:]).End()
 	return dst, nil
 }
 
@@ -294,8 +294,4 @@ func (e *Encoder) isSchemaless(column *Planned) bool {
 		return c.SchemalessKey
 	}
 	return c.Schemaless
-}
-
-func appendLength(dst []byte, length int32) []byte {
-	return binary.BigEndian.AppendUint32(dst, uint32(length))
 }

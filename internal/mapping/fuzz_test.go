@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"oncesink/config"
+	"oncesink/internal/row"
 )
 
 func FuzzParseSource(f *testing.F) {
@@ -56,7 +57,7 @@ func FuzzDecimal(f *testing.F) {
 
 // fuzzStrings checks that any string is either rejected, or gives a cell whose
 // text is valid and gives the same cell again.
-func fuzzStrings(f *testing.F, entry config.Column, types []*Type, seeds ...string) {
+func fuzzStrings(f *testing.F, entry config.Column, types []*row.Type, seeds ...string) {
 	for _, text := range seeds {
 		f.Add(text)
 	}
@@ -64,36 +65,36 @@ func fuzzStrings(f *testing.F, entry config.Column, types []*Type, seeds ...stri
 	var encoders []*Encoder
 	for _, typ := range types {
 		route := config.Route{TimeZone: zone(f, "America/New_York"), Columns: map[string]config.Column{"v": entry}}
-		encoders = append(encoders, newPlan(f, route, Column{Name: "v", Type: typ}).NewEncoder())
+		encoders = append(encoders, newPlan(f, route, row.Column{Name: "v", Type: typ}).NewEncoder())
 	}
 	record := func(text []byte) *kgo.Record {
 		return &kgo.Record{Value: []byte("{}"), Headers: []kgo.RecordHeader{{Key: "h", Value: text}}}
 	}
 	f.Fuzz(func(t *testing.T, input string) {
 		for _, e := range encoders {
-			row, rejected := encode(t, e, record(append([]byte{}, input...)))
+			r, rejected := encode(t, e, record(append([]byte{}, input...)))
 			if rejected != nil {
 				continue
 			}
-			text := e.plan.Columns[0].AppendText([]byte{}, Cell(row).Value())
+			text := e.plan.Columns[0].AppendText([]byte{}, row.Cell(r).Value())
 			if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 				t.Fatalf("%q became %q, which Postgres cannot take", input, text)
 			}
-			if again, rejected := encode(t, e, record(text)); rejected != nil || !bytes.Equal(again, row) {
-				t.Fatalf("%q became %q, which gives %q and not %q (%v)", input, text, again, row, rejected)
+			if again, rejected := encode(t, e, record(text)); rejected != nil || !bytes.Equal(again, r) {
+				t.Fatalf("%q became %q, which gives %q and not %q (%v)", input, text, again, r, rejected)
 			}
 		}
 	})
 }
 
 func FuzzDatesAndTimes(f *testing.F) {
-	types := []*Type{base(pgtype.DateOID), base(pgtype.TimestampOID), base(pgtype.TimestamptzOID), base(pgtype.TimeOID), base(pgtype.TimetzOID)}
+	types := []*row.Type{base(pgtype.DateOID), base(pgtype.TimestampOID), base(pgtype.TimestamptzOID), base(pgtype.TimeOID), base(pgtype.TimetzOID)}
 	fuzzStrings(f, millis, types, "2026-03-01T05:30:00.1234567+05:30", "Sun, 01 Mar 2026 2:30 pm GMT", "25/03/2026",
 		"20260301T235960Z", "0001-01-01 24:00 BC", "2026-03-01 02:30 Europe/Paris", "-1772323200.5", "-infinity")
 }
 
 func FuzzScalars(f *testing.F) {
-	types := []*Type{
+	types := []*row.Type{
 		base(pgtype.Int2OID), base(pgtype.Int8OID), base(pgtype.NumericOID), base(pgtype.Float4OID), base(pgtype.Float8OID),
 		base(pgtype.BoolOID), base(pgtype.UUIDOID), base(pgtype.IntervalOID), base(pgtype.TextOID),
 	}
@@ -102,10 +103,10 @@ func FuzzScalars(f *testing.F) {
 
 func FuzzLiterals(f *testing.F) {
 	date, name := base(pgtype.DateOID), base(pgtype.NameOID)
-	dates := &Type{Kind: Range, Elem: date}
-	types := []*Type{
-		{Kind: Array, Elem: name}, {Kind: Array, Elem: dates}, dates, {Kind: Multirange, Elem: dates},
-		{Kind: Composite, Attributes: []Attribute{{"a", name}, {"b", base(pgtype.TextOID)}}},
+	dates := &row.Type{Kind: row.Range, Elem: date}
+	types := []*row.Type{
+		{Kind: row.Array, Elem: name}, {Kind: row.Array, Elem: dates}, dates, {Kind: row.Multirange, Elem: dates},
+		{Kind: row.Composite, Attributes: []row.Attribute{{Name: "a", Type: name}, {Name: "b", Type: base(pgtype.TextOID)}}},
 	}
 	fuzzStrings(f, config.Column{}, types, `[0:1]={ a\,b ,"c\"", NULL}`, `{"[2026-03-01,)",empty}`, `{(,2026-03-01]}`, `("a""b",)`)
 }
@@ -125,11 +126,11 @@ func FuzzBytea(f *testing.F) {
 
 func FuzzRecords(f *testing.F) {
 	f.Add([]byte(`{"Id":"a","doc":{"s":"\\u0000"},"list":[[{"n":1.5}],[null]],"pairs":{"a":1},"in":{"a":[2]}}`))
-	item := &Type{Kind: Composite, Attributes: []Attribute{{"n", base(pgtype.NumericOID)}}}
+	item := &row.Type{Kind: row.Composite, Attributes: []row.Attribute{{Name: "n", Type: base(pgtype.NumericOID)}}}
 	e := newPlan(f, from("deep", "value.in.a[0]"),
-		Column{Name: "id", Type: base(pgtype.TextOID), Key: true}, Column{Name: "doc", Type: base(pgtype.JSONBOID)},
-		Column{Name: "list", Type: &Type{Kind: Array, Elem: item}}, Column{Name: "pairs", Type: &Type{Name: "hstore"}},
-		Column{Name: "deep", Type: base(pgtype.TextOID)},
+		row.Column{Name: "id", Type: base(pgtype.TextOID), Key: true}, row.Column{Name: "doc", Type: base(pgtype.JSONBOID)},
+		row.Column{Name: "list", Type: &row.Type{Kind: row.Array, Elem: item}}, row.Column{Name: "pairs", Type: &row.Type{Name: "hstore"}},
+		row.Column{Name: "deep", Type: base(pgtype.TextOID)},
 	).NewEncoder()
 	f.Fuzz(func(t *testing.T, value []byte) {
 		rec := &kgo.Record{Value: append([]byte{}, value...)}

@@ -13,6 +13,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/decode"
+	"oncesink/internal/row"
 	"oncesink/test/testservers"
 )
 
@@ -31,7 +32,7 @@ func must(t failer, err error) {
 	}
 }
 
-func base(oid uint32) *Type { return &Type{OID: oid, Modifier: -1, Delimiter: ','} }
+func base(oid uint32) *row.Type { return &row.Type{OID: oid, Modifier: -1, Delimiter: ','} }
 
 func zone(t failer, name string) *time.Location {
 	t.Helper()
@@ -40,7 +41,7 @@ func zone(t failer, name string) *time.Location {
 	return location
 }
 
-func tryPlan(t failer, route config.Route, columns []Column, unmapped func(string)) (*Plan, error) {
+func tryPlan(t failer, route config.Route, columns []row.Column, unmapped func(string)) (*Plan, error) {
 	t.Helper()
 	if route.Format == "" {
 		route.Format = config.FormatJSON
@@ -53,7 +54,7 @@ func tryPlan(t failer, route config.Route, columns []Column, unmapped func(strin
 	return NewPlan(route, columns, decoder, unmapped)
 }
 
-func newPlan(t failer, route config.Route, columns ...Column) *Plan {
+func newPlan(t failer, route config.Route, columns ...row.Column) *Plan {
 	t.Helper()
 	plan, err := tryPlan(t, route, columns, nil)
 	must(t, err)
@@ -61,7 +62,7 @@ func newPlan(t failer, route config.Route, columns ...Column) *Plan {
 }
 
 // encode returns the row of a record, or the reason for which it is rejected.
-func encode(t failer, e *Encoder, rec *kgo.Record) (Row, *decode.RejectError) {
+func encode(t failer, e *Encoder, rec *kgo.Record) (row.Row, *decode.RejectError) {
 	t.Helper()
 	const before = "earlier rows"
 	out, err := e.Append(context.Background(), []byte(before), rec)
@@ -76,19 +77,19 @@ func encode(t failer, e *Encoder, rec *kgo.Record) (Row, *decode.RejectError) {
 }
 
 // encodeField plans a table of the one column v, and encodes {"v": field}.
-func encodeField(t failer, route config.Route, column Column, field string) (*Planned, Cell, *decode.RejectError) {
+func encodeField(t failer, route config.Route, column row.Column, field string) (*Planned, row.Cell, *decode.RejectError) {
 	t.Helper()
 	column.Name = "v"
 	plan := newPlan(t, route, column)
-	row, rejected := encode(t, plan.NewEncoder(), &kgo.Record{Value: []byte(`{"v":` + field + `}`)})
-	return &plan.Columns[0], Cell(row), rejected
+	r, rejected := encode(t, plan.NewEncoder(), &kgo.Record{Value: []byte(`{"v":` + field + `}`)})
+	return &plan.Columns[0], row.Cell(r), rejected
 }
 
 // server has two sessions on one database. Cells go to one whose settings would
 // spoil any that depended on them; the other is Postgres's own reading of text.
 type server struct {
 	ours, oracle *pgx.Conn
-	types        map[string]*Type
+	types        map[string]*row.Type
 }
 
 func newServer(t *testing.T, setup string) *server {
@@ -105,12 +106,12 @@ func newServer(t *testing.T, setup string) *server {
 	return &server{
 		ours:   connect("set timezone = 'Pacific/Chatham'; set datestyle = 'SQL, DMY'"),
 		oracle: connect("set timezone = 'UTC'; " + setup),
-		types:  map[string]*Type{},
+		types:  map[string]*row.Type{},
 	}
 }
 
 // typeOf describes a type that is given in SQL.
-func (s *server) typeOf(t failer, name string) *Type {
+func (s *server) typeOf(t failer, name string) *row.Type {
 	t.Helper()
 	if s.types[name] == nil {
 		statement, err := s.oracle.PgConn().Prepare(context.Background(), "", "select null::"+name, nil)
@@ -120,8 +121,8 @@ func (s *server) typeOf(t failer, name string) *Type {
 	return s.types[name]
 }
 
-func (s *server) describe(t failer, oid uint32, modifier int32) *Type {
-	described := &Type{OID: oid, Modifier: modifier}
+func (s *server) describe(t failer, oid uint32, modifier int32) *row.Type {
+	described := &row.Type{OID: oid, Modifier: modifier}
 	var kind, delimiter string
 	var element uint32
 	var names []string
@@ -136,13 +137,13 @@ func (s *server) describe(t failer, oid uint32, modifier int32) *Type {
 		lateral (select array_agg(attname::text order by attnum), array_agg(atttypid order by attnum), array_agg(atttypmod order by attnum)
 			from pg_attribute where attrelid = typrelid and attnum > 0) a
 		where t.oid = $1`, oid).Scan(&described.Name, &kind, &delimiter, &element, &names, &oids, &modifiers))
-	described.Kind = map[string]Kind{"a": Array, "e": Enum, "r": Range, "m": Multirange, "c": Composite}[kind]
+	described.Kind = map[string]row.Kind{"a": row.Array, "e": row.Enum, "r": row.Range, "m": row.Multirange, "c": row.Composite}[kind]
 	described.Delimiter = delimiter[0]
-	if described.Kind == Array || described.Kind == Range || described.Kind == Multirange {
+	if described.Kind == row.Array || described.Kind == row.Range || described.Kind == row.Multirange {
 		described.Elem, described.Modifier = s.describe(t, element, modifier), -1
 	}
 	for i, name := range names {
-		described.Attributes = append(described.Attributes, Attribute{name, s.describe(t, oids[i], modifiers[i])})
+		described.Attributes = append(described.Attributes, row.Attribute{Name: name, Type: s.describe(t, oids[i], modifiers[i])})
 	}
 	return described
 }
@@ -168,7 +169,7 @@ func (s *server) read(t failer, conn *pgx.Conn, typeName string, input []byte, f
 }
 
 // agree checks that a cell, as it is and through AppendText, reads as the text does.
-func (s *server) agree(t failer, typeName string, column *Planned, cell Cell, text string) {
+func (s *server) agree(t failer, typeName string, column *Planned, cell row.Cell, text string) {
 	t.Helper()
 	want := s.read(t, s.oracle, typeName, []byte(text), pgx.TextFormatCode)
 	asText := column.AppendText(nil, cell.Value())

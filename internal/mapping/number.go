@@ -9,6 +9,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/decode"
+	"oncesink/internal/row"
 )
 
 // The binary format of numeric is four uint16s (count, weight, sign, scale),
@@ -129,13 +130,13 @@ func (r *rules) integerOf(e *Encoder, v *decode.Value) (int64, error) {
 	return d.whole()
 }
 
-func numericBounds(t *Type) (precision, scale int, bounded bool) {
+func numericBounds(t *row.Type) (precision, scale int, bounded bool) {
 	modifier := t.Modifier - varlenaHeader
 	// The scale is a signed number in the low eleven bits.
 	return int(modifier >> 16), int(modifier << 21 >> 21), modifier >= 0
 }
 
-func (b *codecBuilder) numeric(t *Type) codec {
+func (b *codecBuilder) numeric(t *row.Type) codec {
 	precision, scale, bounded := numericBounds(t)
 	return codec{
 		guarded: b.key,

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"oncesink/internal/decode"
+	"oncesink/internal/row"
 )
 
 const moneyScale = 2
@@ -16,7 +17,7 @@ var errOneByte = errors.New(`the text is longer than the one byte of type "char"
 // extension's OIDs differ between databases. Strings go to the type's text
 // input as they are, and so does the JSON of objects and arrays unless the
 // type has a spelling of its own for them.
-func (b *codecBuilder) other(t *Type) codec {
+func (b *codecBuilder) other(t *row.Type) codec {
 	switch t.Name {
 	case "citext":
 		return codec{encode: encodeText, text: sameText}

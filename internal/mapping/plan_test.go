@@ -13,12 +13,13 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/decode"
+	"oncesink/internal/row"
 )
 
-func textColumns(names ...string) []Column {
-	var columns []Column
+func textColumns(names ...string) []row.Column {
+	var columns []row.Column
 	for _, name := range names {
-		columns = append(columns, Column{Name: name, Type: base(pgtype.TextOID)})
+		columns = append(columns, row.Column{Name: name, Type: base(pgtype.TextOID)})
 	}
 	return columns
 }
@@ -35,14 +36,14 @@ func from(pairs ...string) config.Route {
 // show encodes a record, and returns its cells as text or the reason for its rejection.
 func show(t failer, e *Encoder, rec *kgo.Record) string {
 	t.Helper()
-	row, rejected := encode(t, e, rec)
+	r, rejected := encode(t, e, rec)
 	if rejected != nil {
 		return "rejected: " + rejected.Error()
 	}
 	var cells []string
 	for i := range e.plan.Columns {
-		var cell Cell
-		switch cell, row = row.Next(); {
+		var cell row.Cell
+		switch cell, r = r.Next(); {
 		case cell.IsNull():
 			cells = append(cells, "NULL")
 		case cell.IsDefault():
@@ -133,7 +134,7 @@ func TestSourcesOutsideTheValue(t *testing.T) {
 
 func TestTheTopicIDFillsUUIDAndTextColumns(t *testing.T) {
 	route := from("u", "kafka.topic_id", "s", "kafka.topic_id")
-	e := newPlan(t, route, Column{Name: "u", Type: base(pgtype.UUIDOID), Key: true}, textColumns("s")[0]).NewEncoder()
+	e := newPlan(t, route, row.Column{Name: "u", Type: base(pgtype.UUIDOID), Key: true}, textColumns("s")[0]).NewEncoder()
 	for want, id := range map[string][16]byte{
 		"00000000-0000-0000-0000-000000000000": {},
 		"ab000000-0000-0000-0000-000000000001": {0: 0xab, 15: 1},
@@ -149,7 +150,7 @@ func TestByteaTakesPartsOfTheRecordAsTheyCame(t *testing.T) {
 	route := from("k", "key", "h", "header.h", "v", "value")
 	route.Format = config.FormatText
 	bytea := base(pgtype.ByteaOID)
-	plan := newPlan(t, route, Column{Name: "k", Type: bytea}, Column{Name: "h", Type: bytea}, Column{Name: "v", Type: bytea})
+	plan := newPlan(t, route, row.Column{Name: "k", Type: bytea}, row.Column{Name: "h", Type: bytea}, row.Column{Name: "v", Type: bytea})
 	rec := &kgo.Record{Key: []byte{0xff}, Value: []byte(`\x`), Headers: []kgo.RecordHeader{{Key: "h", Value: []byte{0, 0xfe}}}}
 	if got, want := show(t, plan.NewEncoder(), rec), `\xff|\x00fe|\x5c78`; got != want {
 		t.Errorf("got %s, want %s", got, want)
@@ -186,15 +187,15 @@ func TestAPlanThatCannotWorkSaysWhatToDo(t *testing.T) {
 	text := base(pgtype.TextOID)
 	for want, c := range map[string]struct {
 		route  config.Route
-		column Column
+		column row.Column
 	}{
-		"set key to":       {config.Route{}, Column{Name: "v", Type: text, Generated: true, Key: true}},
-		"remove its entry": {from("v", "value.v"), Column{Name: "v", Type: text, Generated: true}},
-		"a source is":      {from("v", "address.city"), Column{Name: "v", Type: text}},
-		"{line: value}":    {config.Route{Format: config.FormatText}, Column{Name: "v", Type: text}},
-		"round: true":      {config.Route{}, Column{Name: "v", Type: &Type{OID: pgtype.IntervalOID, Modifier: 3}, Key: true}},
+		"set key to":       {config.Route{}, row.Column{Name: "v", Type: text, Generated: true, Key: true}},
+		"remove its entry": {from("v", "value.v"), row.Column{Name: "v", Type: text, Generated: true}},
+		"a source is":      {from("v", "address.city"), row.Column{Name: "v", Type: text}},
+		"{line: value}":    {config.Route{Format: config.FormatText}, row.Column{Name: "v", Type: text}},
+		"round: true":      {config.Route{}, row.Column{Name: "v", Type: &row.Type{OID: pgtype.IntervalOID, Modifier: 3}, Key: true}},
 	} {
-		if _, err := tryPlan(t, c.route, []Column{c.column}, nil); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := tryPlan(t, c.route, []row.Column{c.column}, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"oncesink/config"
+	"oncesink/internal/row"
 )
 
 // seed makes a run repeatable, unless -rapid.seed asks for another.
@@ -38,7 +39,7 @@ func quoted(t failer, text string) string {
 // agreeOnText checks that a field is rejected only where Postgres refuses the text, and otherwise reads the same.
 func (s *server) agreeOnText(t failer, route config.Route, typeName, field, text string) {
 	t.Helper()
-	column, cell, rejected := encodeField(t, route, Column{Type: s.typeOf(t, typeName)}, field)
+	column, cell, rejected := encodeField(t, route, row.Column{Type: s.typeOf(t, typeName)}, field)
 	if rejected == nil {
 		s.agree(t, typeName, column, cell, text)
 	} else if want := s.read(t, s.oracle, typeName, []byte(text), pgx.TextFormatCode); !want.refused {
@@ -152,7 +153,7 @@ func TestEqualKeysHaveEqualCells(t *testing.T) {
 	} {
 		cells := map[string]bool{}
 		for field := range strings.SplitSeq(spellings, "|") {
-			_, cell, rejected := encodeField(t, config.Route{}, Column{Type: s.typeOf(t, typeName), Key: true}, field)
+			_, cell, rejected := encodeField(t, config.Route{}, row.Column{Type: s.typeOf(t, typeName), Key: true}, field)
 			if rejected != nil {
 				t.Fatal(rejected)
 			}

@@ -10,6 +10,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/decode"
+	"oncesink/internal/row"
 )
 
 // Without a schema, Debezium's JSON does not say which strings hold bytes,
@@ -30,8 +31,8 @@ var (
 type retyping func(e *Encoder, v *decode.Value) (decode.Value, error)
 
 // schemaless returns what takes the place of a type's plain codec in such records. Its cells have the same format.
-func (b *codecBuilder) schemaless(t *Type, plain codec) (codec, error) {
-	if t.Kind == Array && t.Elem.Kind == Base {
+func (b *codecBuilder) schemaless(t *row.Type, plain codec) (codec, error) {
+	if t.Kind == row.Array && t.Elem.Kind == row.Base {
 		element, err := b.base(t.Elem)
 		if err == nil {
 			element, err = b.schemaless(t.Elem, element)
@@ -58,8 +59,8 @@ func retyped(c codec, retype retyping) codec {
 	return c
 }
 
-func (b *codecBuilder) retypingOf(t *Type) retyping {
-	if t.Kind != Base {
+func (b *codecBuilder) retypingOf(t *row.Type) retyping {
+	if t.Kind != row.Base {
 		return nil
 	}
 	switch t.Name {
@@ -156,7 +157,7 @@ func retypeInfinity(_ *Encoder, v *decode.Value) (decode.Value, error) {
 }
 
 // schemalessTimestamp keeps time_zone from moving a number, which counts a wall clock as if it were UTC.
-func (b *codecBuilder) schemalessTimestamp(t *Type, plain codec) codec {
+func (b *codecBuilder) schemalessTimestamp(t *row.Type, plain codec) codec {
 	inUTC := *b
 	inUTC.zone = time.UTC
 	count, other := retyped(inUTC.timestamp(t), retypeInfinity).encode, plain.encode

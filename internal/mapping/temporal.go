@@ -11,6 +11,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/decode"
+	"oncesink/internal/row"
 )
 
 // Postgres counts days and microseconds from 2000-01-01. The ends are exclusive.
@@ -103,7 +104,7 @@ func (b *codecBuilder) date() codec {
 	return codec{encode: encode, text: dateText, guarded: true}
 }
 
-func (b *codecBuilder) timestamp(t *Type) codec {
+func (b *codecBuilder) timestamp(t *row.Type) codec {
 	zoned, step := t.OID == pgtype.TimestamptzOID, microStep(t)
 	encode := func(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
 		m, err := b.datedMomentOf(e, v)
@@ -144,7 +145,7 @@ func (r *rules) timestampOf(m *moment, zoned bool, step int64) (int64, error) {
 }
 
 // microStep is the count of microseconds between neighbouring values of a type.
-func microStep(t *Type) int64 {
+func microStep(t *row.Type) int64 {
 	if t.Modifier < 0 || t.Modifier > microDigits {
 		return 1
 	}
@@ -165,7 +166,7 @@ func (r *rules) fitMicros(micros int64, rounded bool, step int64) (int64, error)
 }
 
 // timeOfDay serves time and timetz, whose binary format adds the seconds west of UTC.
-func (b *codecBuilder) timeOfDay(t *Type) codec {
+func (b *codecBuilder) timeOfDay(t *row.Type) codec {
 	zoned, step := t.OID == pgtype.TimetzOID, microStep(t)
 	encode := func(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
 		m, err := b.clockOf(e, v, zoned)
@@ -212,7 +213,7 @@ func (r *rules) clockOf(e *Encoder, v *decode.Value, zoned bool) (moment, error)
 }
 
 // interval leaves spellings to Postgres, and gives numbers their unit.
-func (b *codecBuilder) interval(t *Type) (codec, error) {
+func (b *codecBuilder) interval(t *row.Type) (codec, error) {
 	if b.exact() && t.Modifier >= 0 {
 		return codec{}, errIntervalKey
 	}

@@ -12,6 +12,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/decode"
+	"oncesink/internal/row"
 )
 
 const (
@@ -44,7 +45,7 @@ func encodeText(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
 func sameText(dst, value []byte) []byte { return append(dst, value...) }
 
 // text serves the types whose binary format is their text.
-func (b *codecBuilder) text(t *Type) codec {
+func (b *codecBuilder) text(t *row.Type) codec {
 	limit := int(t.Modifier) - varlenaHeader
 	switch {
 	case t.OID == pgtype.NameOID:

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"oncesink/config"
+	"oncesink/internal/row"
 )
 
 const testTypes = `
@@ -30,7 +31,7 @@ func runValueCases(t *testing.T, cases []valueCase) {
 	for _, c := range cases {
 		t.Run(c.typ+" "+c.field[:min(len(c.field), 60)], func(t *testing.T) {
 			route := config.Route{TimeZone: zone(t, cmp.Or(c.zone, "UTC")), Columns: map[string]config.Column{"v": c.entry}}
-			column, cell, rejected := encodeField(t, route, Column{Type: s.typeOf(t, c.typ), Key: c.key}, c.field)
+			column, cell, rejected := encodeField(t, route, row.Column{Type: s.typeOf(t, c.typ), Key: c.key}, c.field)
 			switch {
 			case rejected != nil && (c.reject == "" || rejected.Column != "v" || !strings.Contains(rejected.Reason, c.reject)):
 				t.Fatalf("rejected: %v", rejected)
@@ -269,13 +270,13 @@ func TestTypedValuesLandAsTheirPostgresEquals(t *testing.T) {
 	} {
 		t.Run(c.typ+" "+c.want, func(t *testing.T) {
 			route := config.Route{Envelope: config.EnvelopeConnect, TimeZone: zone(t, "Asia/Shanghai"), Columns: map[string]config.Column{"v": millis}}
-			plan := newPlan(t, route, Column{Name: "v", Type: s.typeOf(t, c.typ)})
+			plan := newPlan(t, route, row.Column{Name: "v", Type: s.typeOf(t, c.typ)})
 			value := `{"schema":{"type":"struct","fields":[{"field":"v",` + c.schema + `}]},"payload":{"v":` + c.payload + `}}`
-			row, rejected := encode(t, plan.NewEncoder(), &kgo.Record{Value: []byte(value)})
+			r, rejected := encode(t, plan.NewEncoder(), &kgo.Record{Value: []byte(value)})
 			if rejected != nil {
 				t.Fatal(rejected)
 			}
-			s.agree(t, c.typ, &plan.Columns[0], Cell(row), c.want)
+			s.agree(t, c.typ, &plan.Columns[0], row.Cell(r), c.want)
 		})
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"oncesink/consumer/repair"
 	"oncesink/consumer/route"
 	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 	"oncesink/sink"
 )
 
@@ -216,8 +217,8 @@ func (r *Route) addLetter(record *kgo.Record, letter sink.Letter) {
 }
 
 // newlyMissing counts the row as missing, unless its key has been before.
-func (r *Route) newlyMissing(plan *mapping.Plan, row mapping.Row) bool {
-	added, remembered := r.missingKeys.add(row.Prefix(plan.KeyColumns))
+func (r *Route) newlyMissing(plan *mapping.Plan, cells row.Row) bool {
+	added, remembered := r.missingKeys.add(cells.Prefix(plan.KeyColumns))
 	if added {
 		r.MissingRows++
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // Finding is a record that is not simply stored.
@@ -68,11 +69,11 @@ func (f *Findings) trim() {
 	}
 }
 
-func keyOf(plan *mapping.Plan, row mapping.Row) map[string]string {
+func keyOf(plan *mapping.Plan, r row.Row) map[string]string {
 	key := map[string]string{}
 	for i := range plan.KeyColumns {
-		var cell mapping.Cell
-		cell, row = row.Next()
+		var cell row.Cell
+		cell, r = r.Next()
 		key[plan.Columns[i].Name] = string(plan.Columns[i].AppendText(nil, cell.Value()))
 	}
 	return key

@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"oncesink/config"
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 	"oncesink/sink"
 )
 
@@ -154,7 +154,7 @@ func (c *checker) checkDefaultKey(ctx context.Context, on subject, table *sink.T
 	if !on.passes(err) || outline == nil {
 		return
 	}
-	isPartitionTime := func(column mapping.Column) bool {
+	isPartitionTime := func(column row.Column) bool {
 		return slices.Contains(outline.PartitionKey, column.Name) &&
 			slices.Contains([]uint32{pgtype.TimestamptzOID, pgtype.TimestampOID, pgtype.DateOID}, column.Type.OID)
 	}

@@ -13,6 +13,7 @@ import (
 	"oncesink/config"
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 	"oncesink/internal/ui"
 	"oncesink/sink"
 )
@@ -60,7 +61,7 @@ func (c *checker) checkRoute(ctx context.Context, route config.Route) {
 	t := trial{on: on, route: route, show: c.opts.Show, Sample: Sample{Route: route.Name, Unmapped: []string{}, Shown: []Record{}, Rejected: []Record{}}}
 	decoder, err := decode.NewDecoder(route, c.cfg.Limits, c.registry)
 	if on.passes(err) && c.db != nil {
-		t.table = c.checkTable(ctx, on, route, func(columns []mapping.Column) (*mapping.Plan, error) {
+		t.table = c.checkTable(ctx, on, route, func(columns []row.Column) (*mapping.Plan, error) {
 			return mapping.NewPlan(route, columns, decoder, t.drop)
 		})
 	}
@@ -133,10 +134,10 @@ func (t *trial) try(ctx context.Context, records []*kgo.Record, topicIDs map[str
 	var entries []sink.Entry
 	for _, record := range records {
 		encoder.SetTopicID(topicIDs[record.Topic])
-		row, err := encoder.Append(ctx, nil, record)
+		r, err := encoder.Append(ctx, nil, record)
 		switch _, rejected := errors.AsType[*decode.RejectError](err); {
 		case err == nil:
-			entries = append(entries, sink.Entry{Record: record, Row: row})
+			entries = append(entries, sink.Entry{Record: record, Row: r})
 		case rejected:
 			t.reject(record, err.Error())
 		case errors.Is(err, decode.ErrSkip):
@@ -181,11 +182,11 @@ func (t *trial) accept(entry sink.Entry, p sink.Preview) {
 	if t.Rows++; len(t.Shown) >= t.show {
 		return
 	}
-	shown, row := recordOf(entry.Record), entry.Row
+	shown, r := recordOf(entry.Record), entry.Row
 	shown.Row = map[string]*string{}
 	for i, name := range t.Columns {
-		var cell mapping.Cell
-		if cell, row = row.Next(); !cell.IsDefault() {
+		var cell row.Cell
+		if cell, r = r.Next(); !cell.IsDefault() {
 			shown.Row[name] = p.Values[i]
 		}
 	}

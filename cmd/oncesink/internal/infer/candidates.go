@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 const (
@@ -132,12 +132,12 @@ func isTime(c *Column) bool {
 
 func (s *study) part(c *Column) (part, bool) {
 	f, t := c.field, c.described.Type
-	if f == nil || len(f.values) < len(s.usable) || t.Kind == mapping.Array ||
+	if f == nil || len(f.values) < len(s.usable) || t.Kind == row.Array ||
 		slices.Contains([]string{"json", "jsonb", "bool", "float4", "float8"}, t.Name) ||
 		f.count(func(v []byte) bool { return len(v) > maxKeyBytes || string(v) == "" && f.parent == s.headers }) > 0 {
 		return part{}, false
 	}
-	cells, ok := s.try(f, mapping.Column{Type: t, Key: true}, c.entry)
+	cells, ok := s.try(f, row.Column{Type: t, Key: true}, c.entry)
 	p := part{Column: c, cells: cells}
 	p.rank, p.why = s.rankColumn(c)
 	return p, ok

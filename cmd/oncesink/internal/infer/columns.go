@@ -12,6 +12,7 @@ import (
 	"oncesink/config"
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // maxColumns keeps a row of the widest values within one page of Postgres.
@@ -81,7 +82,7 @@ var kafkaTypes = map[mapping.Root]sqlType{
 }
 
 func newColumn(name, source string, t sqlType) Column {
-	return Column{Name: name, Type: t.sql, Source: source, described: mapping.Column{Name: name, Type: t.Type}}
+	return Column{Name: name, Type: t.sql, Source: source, described: row.Column{Name: name, Type: t.Type}}
 }
 
 // designColumn takes the first likely type that holds all of a field's values.

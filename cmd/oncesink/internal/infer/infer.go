@@ -15,6 +15,7 @@ import (
 	"oncesink/config"
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 	"oncesink/internal/ui"
 	"oncesink/sink"
 )
@@ -51,7 +52,7 @@ type Column struct {
 	Source  string `json:"source"`
 	Example string `json:"example"`
 
-	described mapping.Column
+	described row.Column
 	entry     config.Column
 	field     *field
 }
@@ -129,7 +130,7 @@ func (s *study) foundByName(c *Column) bool {
 
 // rehearse encodes the sample as run would, and reports what would still be rejected.
 func (s *study) rehearse(ctx context.Context) error {
-	var columns []mapping.Column
+	var columns []row.Column
 	if s.Table != nil {
 		columns = slices.Clone(s.Table.Columns)
 	} else {

@@ -15,17 +15,18 @@ import (
 	"oncesink/config"
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 // sqlType is a type that a proposal may use. None has a length or a precision,
 // which a later record could outgrow.
 type sqlType struct {
 	sql string
-	*mapping.Type
+	*row.Type
 }
 
 func baseType(sql, name string, oid uint32) sqlType {
-	return sqlType{sql, &mapping.Type{OID: oid, Name: name, Modifier: -1, Delimiter: ','}}
+	return sqlType{sql, &row.Type{OID: oid, Name: name, Modifier: -1, Delimiter: ','}}
 }
 
 var (
@@ -39,7 +40,7 @@ var (
 	jsonbType       = baseType("jsonb", "jsonb", pgtype.JSONBOID)
 	// jsonType is the last resort: unlike text and jsonb, it can hold \u0000.
 	jsonType      = baseType("json", "json", pgtype.JSONOID)
-	textArrayType = sqlType{"text[]", &mapping.Type{OID: pgtype.TextArrayOID, Name: "_text", Kind: mapping.Array, Modifier: -1, Elem: textType.Type}}
+	textArrayType = sqlType{"text[]", &row.Type{OID: pgtype.TextArrayOID, Name: "_text", Kind: row.Array, Modifier: -1, Elem: textType.Type}}
 
 	// declaredTypes are those of the kinds that leave no doubt.
 	declaredTypes = map[decode.Kind]sqlType{
@@ -156,19 +157,19 @@ func (f *field) epoch() config.Epoch {
 }
 
 // settingsFor returns the entry with which a type takes all of a field's values, if one does.
-func (s *study) settingsFor(f *field, t *mapping.Type) (entry config.Column, fits bool) {
+func (s *study) settingsFor(f *field, t *row.Type) (entry config.Column, fits bool) {
 	temporal := slices.Contains([]uint32{pgtype.DateOID, pgtype.TimestampOID, pgtype.TimestamptzOID}, t.OID)
 	if temporal {
 		entry.Epoch = f.epoch()
 	}
-	if _, fits = s.try(f, mapping.Column{Type: t}, entry); fits || !temporal {
+	if _, fits = s.try(f, row.Column{Type: t}, entry); fits || !temporal {
 		return entry, fits
 	}
 	// An order is known only from a date that the other order cannot read.
 	dmy, mdy := entry, entry
 	dmy.DateOrder, mdy.DateOrder = config.DateOrderDMY, config.DateOrderMDY
-	_, dayFirst := s.try(f, mapping.Column{Type: t}, dmy)
-	_, monthFirst := s.try(f, mapping.Column{Type: t}, mdy)
+	_, dayFirst := s.try(f, row.Column{Type: t}, dmy)
+	_, monthFirst := s.try(f, row.Column{Type: t}, mdy)
 	switch {
 	case dayFirst && monthFirst:
 		s.note("%s holds dates whose day and month could be either way round: to load them as dates, set date_order.", f.source)
@@ -181,25 +182,25 @@ func (s *study) settingsFor(f *field, t *mapping.Type) (entry config.Column, fit
 }
 
 // try encodes each of a field's values for a column, and returns the cells by record.
-func (s *study) try(f *field, column mapping.Column, entry config.Column) (map[int]string, bool) {
+func (s *study) try(f *field, column row.Column, entry config.Column) (map[int]string, bool) {
 	column.Name, column.Generated, entry.From = "v", false, string(mapping.RootValue)
 	route := config.Route{TimeZone: s.Route.TimeZone, Columns: map[string]config.Column{column.Name: entry}}
 	decoder, err := decode.NewDecoder(route, config.Limits{}, nil)
 	if err != nil {
 		return nil, false
 	}
-	plan, err := mapping.NewPlan(route, []mapping.Column{column}, decoder, nil)
+	plan, err := mapping.NewPlan(route, []row.Column{column}, decoder, nil)
 	if err != nil {
 		return nil, false
 	}
 	encoder, cells := plan.NewEncoder(), make(map[int]string, len(f.values))
-	var row []byte
+	var r []byte
 	for at, value := range f.values {
 		// With no registry, nothing here waits.
-		if row, err = encoder.Append(context.Background(), row[:0], &kgo.Record{Value: value}); err != nil {
+		if r, err = encoder.Append(context.Background(), r[:0], &kgo.Record{Value: value}); err != nil {
 			return nil, false
 		}
-		cells[at] = string(row)
+		cells[at] = string(r)
 	}
 	return cells, true
 }

@@ -9,6 +9,7 @@ import (
 	"oncesink/config"
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
+	"oncesink/internal/row"
 )
 
 const (
@@ -98,7 +99,7 @@ func (o *Observer) plan(ctx context.Context, route config.Route, unmapped func(f
 	if err != nil {
 		return nil, err
 	}
-	table, err := o.db.LoadTable(ctx, route, func(columns []mapping.Column) (*mapping.Plan, error) {
+	table, err := o.db.LoadTable(ctx, route, func(columns []row.Column) (*mapping.Plan, error) {
 		return mapping.NewPlan(route, columns, decoder, unmapped)
 	})
 	if err != nil {

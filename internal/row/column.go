@@ -1,5 +1,4 @@
-// Package mapping turns records into rows, by a plan made once from a table's columns.
-package mapping
+package row
 
 // Column is a table's column as the catalog describes it.
 type Column struct {
