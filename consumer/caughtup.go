@@ -15,6 +15,7 @@ import (
 	"oncesink/internal/position"
 	"oncesink/internal/wake"
 	"oncesink/sink"
+	"oncesink/sink/admin"
 )
 
 // Summary is what a run that was to end by itself did, and what it left behind.
@@ -46,7 +47,7 @@ func (c *Consumer) CatchUp(ctx context.Context) (Summary, error) {
 func (c *Consumer) readLeftBehind(ctx context.Context, s *Summary) error {
 	ctx, cancel := context.WithTimeout(ctx, c.set.Config.Postgres.Timeout)
 	defer cancel()
-	sources, err := c.set.DB.LetterSources(ctx, sink.LetterFilter{Routes: c.set.Config.Routes})
+	sources, err := admin.LetterSources(ctx, c.set.DB, admin.LetterFilter{Routes: c.set.Config.Routes})
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"oncesink/internal/kafka"
 	"oncesink/internal/position"
 	"oncesink/sink"
+	"oncesink/sink/catalog"
 )
 
 // facts is everything that decides where a topic's partitions resume.
@@ -142,7 +143,7 @@ func (f facts) newRoute(table int, partition int32) bool {
 }
 
 // losses returns what retention has taken from each of the tables in a partition.
-func (f facts) losses(tables []*sink.Table, partition int32) (losses []sink.Loss) {
+func (f facts) losses(tables []*catalog.Table, partition int32) (losses []sink.Loss) {
 	for i, table := range tables {
 		for _, gone := range f.removed(i, partition) {
 			losses = append(losses, sink.Loss{

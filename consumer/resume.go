@@ -19,6 +19,7 @@ import (
 	"oncesink/internal/position"
 	"oncesink/internal/retry"
 	"oncesink/sink"
+	"oncesink/sink/catalog"
 )
 
 // claimAttempts outlasts the batches that a former owner had under way, each of which moves the checkpoint.
@@ -64,7 +65,7 @@ type claimed struct {
 	resolved          []resolution
 }
 
-func (t *topic) claim(ctx context.Context, tables []*sink.Table, due []*partition) (c claimed, err error) {
+func (t *topic) claim(ctx context.Context, tables []*catalog.Table, due []*partition) (c claimed, err error) {
 	m := t.member
 	log, err := t.refreshLog(ctx)
 	if err != nil {
@@ -113,7 +114,7 @@ func (t *topic) claim(ctx context.Context, tables []*sink.Table, due []*partitio
 }
 
 // lostWithTopic returns the records that a deleted topic of this name was last seen to have, and that no member had stored.
-func (t *topic) lostWithTopic(ctx context.Context, tables []*sink.Table) (losses []sink.Loss, err error) {
+func (t *topic) lostWithTopic(ctx context.Context, tables []*catalog.Table) (losses []sink.Loss, err error) {
 	if t.deleted == nil {
 		return nil, nil
 	}
@@ -137,10 +138,10 @@ func (t *topic) lostWithTopic(ctx context.Context, tables []*sink.Table) (losses
 
 // reloadTables reads the catalog again: the database may be another than before.
 // One without the tables may be waiting for a restore, which a new oncesink schema would break.
-func (t *topic) reloadTables(ctx context.Context) (tables []*sink.Table, err error) {
+func (t *topic) reloadTables(ctx context.Context) (tables []*catalog.Table, err error) {
 	ctx, cancel := context.WithTimeout(ctx, t.member.Config.Postgres.Timeout)
 	defer cancel()
-	tables = make([]*sink.Table, len(t.routes))
+	tables = make([]*catalog.Table, len(t.routes))
 	for i, r := range t.routes {
 		if tables[i], err = r.Reload(ctx); err != nil {
 			return nil, err
@@ -152,7 +153,7 @@ func (t *topic) reloadTables(ctx context.Context) (tables []*sink.Table, err err
 // readFacts reads the checkpoints before the commits, and a claim holds only if they are
 // still the same after. So a checkpoint that is behind its commit has really gone back,
 // and a member that froze after it read a reset does not carry it out again.
-func readFacts(ctx context.Context, c *route.Set, client *kgo.Client, log fetch.Log, tables []*sink.Table, start config.Start) (f facts, err error) {
+func readFacts(ctx context.Context, c *route.Set, client *kgo.Client, log fetch.Log, tables []*catalog.Table, start config.Start) (f facts, err error) {
 	f.log = log
 	if f.stream, err = c.Stream(ctx, log); err != nil {
 		return f, err

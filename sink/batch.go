@@ -6,29 +6,38 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"oncesink/internal/record"
 
 	"oncesink/internal/position"
 	"oncesink/internal/row"
+	"oncesink/sink/internal/slice"
 )
 
-// Entry is a record and the row that it became.
-type Entry struct {
-	Record *kgo.Record
+// Op is what a change does to the row of its key.
+type Op uint8
+
+// Insert stores the row unless its key is stored.
+const Insert Op = iota
+
+// Change is the unit of work. Its position in its batch identifies it, since a record may give several.
+type Change struct {
+	Op Op
+	// Row may have absent cells, which leave their columns to the defaults.
 	Row    row.Row
+	Record *record.Record
 }
 
 // Batch is the work of one transaction.
 type Batch struct {
 	Stream position.Stream
-	// Entries are in offset order within each partition.
-	Entries []Entry
-	// Rejected are the records that never became rows.
+	// Changes are in offset order within each partition.
+	Changes []Change
+	// Rejected are the records that gave no change, because they could not be decoded.
 	Rejected []Rejection
 	Advances []position.Advance
 	// Retried are the dead letters that the records came from, if they did.
 	Retried []Letter
-	// Quiet batches publish nothing: their records have had their answers.
+	// Quiet batches publish nothing: their records have had their outcomes.
 	Quiet bool
 
 	// distinct holds the first row of each key, in key order.
@@ -38,23 +47,23 @@ type Batch struct {
 
 type sortedRow struct {
 	// head is the start of the key, which settles most comparisons without touching the row.
-	head  uint64
-	entry int32
+	head   uint64
+	change int32
 	// keySize is the length of the key's cells.
 	keySize int32
 }
 
-// Sort orders the batch's distinct keys. It must be called once the entries are
+// Sort orders the batch's distinct keys. It must be called once the changes are
 // in place. Every member writes keys in the same order, so writers cannot
 // deadlock, and neighbouring keys share index pages.
 func (b *Batch) Sort(keyColumns int) {
-	rows := slices.Grow(b.distinct[:0], len(b.Entries))
+	rows := slices.Grow(b.distinct[:0], len(b.Changes))
 	shared := b.sharedPrefix()
-	for i, entry := range b.Entries {
-		first, _ := entry.Row.Next()
+	for i, change := range b.Changes {
+		first, _ := change.Row.Next()
 		var head [8]byte
 		copy(head[:], first.Value()[shared:])
-		rows = append(rows, sortedRow{binary.BigEndian.Uint64(head[:]), int32(i), int32(len(entry.Row.Prefix(keyColumns)))})
+		rows = append(rows, sortedRow{binary.BigEndian.Uint64(head[:]), int32(i), int32(len(change.Row.Prefix(keyColumns)))})
 	}
 	rows, b.spare = sortByHead(rows, b.spare)
 	for rest := rows; len(rest) > 0; {
@@ -64,7 +73,7 @@ func (b *Batch) Sort(keyColumns int) {
 		}
 		if tied > 1 {
 			slices.SortFunc(rest[:tied], func(x, y sortedRow) int {
-				return cmp.Or(compareKeys(b.key(x), b.key(y)), cmp.Compare(x.entry, y.entry))
+				return cmp.Or(compareKeys(b.key(x), b.key(y)), cmp.Compare(x.change, y.change))
 			})
 		}
 		rest = rest[tied:]
@@ -99,13 +108,13 @@ func sortByHead(rows, spare []sortedRow) (sorted, other []sortedRow) {
 
 // sharedPrefix counts the bytes that all keys start with, such as those of "order-".
 func (b *Batch) sharedPrefix() int {
-	if len(b.Entries) == 0 {
+	if len(b.Changes) == 0 {
 		return 0
 	}
-	first, _ := b.Entries[0].Row.Next()
+	first, _ := b.Changes[0].Row.Next()
 	prefix := first.Value()
-	for _, entry := range b.Entries {
-		cell, _ := entry.Row.Next()
+	for _, change := range b.Changes {
+		cell, _ := change.Row.Next()
 		for !bytes.HasPrefix(cell.Value(), prefix) {
 			prefix = prefix[:len(prefix)-1]
 		}
@@ -125,7 +134,7 @@ func compareKeys(x, y row.Row) int {
 	return 0
 }
 
-func (b *Batch) key(r sortedRow) row.Row { return b.Entries[r.entry].Row[:r.keySize] }
+func (b *Batch) key(r sortedRow) row.Row { return b.Changes[r.change].Row[:r.keySize] }
 
 // Keys returns the number of distinct keys.
 func (b *Batch) Keys() int { return len(b.distinct) }
@@ -133,30 +142,23 @@ func (b *Batch) Keys() int { return len(b.distinct) }
 // Key returns the i-th distinct key, in key order.
 func (b *Batch) Key(i int) row.Row { return b.key(b.distinct[i]) }
 
-// First returns the earliest entry that has the i-th distinct key.
-func (b *Batch) First(i int) Entry { return b.Entries[b.distinct[i].entry] }
+// First returns the position of the earliest change that has the i-th distinct key.
+func (b *Batch) First(i int) int { return int(b.distinct[i].change) }
 
-// rows returns the first row of each distinct key that pick accepts, in key order.
-func (b *Batch) rows(pick func(key int) bool) []row.Row {
-	n := 0
+// firsts returns First of each distinct key that accept takes, in key order.
+func (b *Batch) firsts(accept func(key int) bool) []int {
+	positions := make([]int, 0, len(b.distinct))
 	for i := range b.distinct {
-		if pick(i) {
-			n++
+		if accept(i) {
+			positions = append(positions, b.First(i))
 		}
 	}
-	rows := make([]row.Row, 0, n)
-	for i := range b.distinct {
-		if pick(i) {
-			rows = append(rows, b.First(i).Row)
-		}
-	}
-	return rows
+	return positions
 }
 
-func rowsOf(entries []Entry) []row.Row {
-	rows := make([]row.Row, len(entries))
-	for i, entry := range entries {
-		rows[i] = entry.Row
-	}
-	return rows
+func everyKey(int) bool { return true }
+
+// rows returns the rows of the changes at the positions.
+func (b *Batch) rows(positions []int) []row.Row {
+	return slice.Map(positions, func(position int) row.Row { return b.Changes[position].Row })
 }

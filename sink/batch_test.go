@@ -10,7 +10,7 @@ import (
 	"oncesink/sink"
 )
 
-func TestSortGivesEachKeysFirstEntryInKeyOrder(t *testing.T) {
+func TestSortGivesEachKeysFirstChangeInKeyOrder(t *testing.T) {
 	part := rapid.StringMatching(`(order-|order-00000000)?[\x00ab]{0,3}`)
 	rapid.Check(t, func(t *rapid.T) {
 		keys := rapid.SliceOf(rapid.SliceOfN(part, 2, 2)).Draw(t, "keys")
@@ -22,7 +22,7 @@ func TestSortGivesEachKeysFirstEntryInKeyOrder(t *testing.T) {
 		}
 		var b sink.Batch
 		for i, key := range keys {
-			b.Entries = append(b.Entries, sink.Entry{Row: one(key[0], key[1], string(rune(i)))})
+			b.Changes = append(b.Changes, sink.Change{Row: one(key[0], key[1], string(rune(i)))})
 		}
 		b.Sort(2)
 
@@ -32,8 +32,8 @@ func TestSortGivesEachKeysFirstEntryInKeyOrder(t *testing.T) {
 		}
 		for i, key := range want {
 			first := slices.IndexFunc(keys, func(other []string) bool { return slices.Equal(other, key) })
-			if !slices.Equal(b.First(i).Row, b.Entries[first].Row) {
-				t.Fatalf("place %d has %q, want %q", i, b.First(i).Row, b.Entries[first].Row)
+			if !slices.Equal(b.Changes[b.First(i)].Row, b.Changes[first].Row) {
+				t.Fatalf("key %d has %q, want %q", i, b.Changes[b.First(i)].Row, b.Changes[first].Row)
 			}
 		}
 	})

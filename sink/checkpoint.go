@@ -7,12 +7,12 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"oncesink/internal/position"
+	"oncesink/sink/catalog"
+	"oncesink/sink/internal/pg"
+	"oncesink/sink/internal/slice"
 )
-
-func uuidOf(id [16]byte) pgtype.UUID { return pgtype.UUID{Bytes: id, Valid: true} }
 
 // Checkpoints is what Postgres holds for a stream.
 type Checkpoints struct {
@@ -33,16 +33,16 @@ from unnest($6::int[], $7::text[], $8::bigint[], $9::bigint[], $10::int[]) as a 
 where consumer_group = $1 and topic = $2 and topic_id = $3::uuid and table_name = $4 and table_oid = $5::oid
 	and kafka_partition = number and origin_id = origin and next_offset = from_offset`
 
-func (t *Table) queueAdvance(batch *pgx.Batch, b *Batch) {
+func queueAdvance(batch *pgx.Batch, t *catalog.Table, b *Batch) {
 	if len(b.Advances) == 0 {
 		return
 	}
-	batch.Queue(advanceSQL, b.Stream.Group, b.Stream.Topic, uuidOf(b.Stream.TopicID), t.Name, t.relation.OID,
-		pluck(b.Advances, func(a position.Advance) int32 { return a.From.Partition }),
-		pluck(b.Advances, func(a position.Advance) string { return a.From.Origin.ID }),
-		pluck(b.Advances, func(a position.Advance) int64 { return a.From.Offset }),
-		pluck(b.Advances, func(a position.Advance) int64 { return a.To.Offset }),
-		pluck(b.Advances, func(a position.Advance) int32 { return a.To.Epoch }),
+	batch.Queue(advanceSQL, b.Stream.Group, b.Stream.Topic, pg.UUID(b.Stream.TopicID), t.Name, t.OID,
+		slice.Map(b.Advances, func(a position.Advance) int32 { return a.From.Partition }),
+		slice.Map(b.Advances, func(a position.Advance) string { return a.From.Origin.ID }),
+		slice.Map(b.Advances, func(a position.Advance) int64 { return a.From.Offset }),
+		slice.Map(b.Advances, func(a position.Advance) int64 { return a.To.Offset }),
+		slice.Map(b.Advances, func(a position.Advance) int32 { return a.To.Epoch }),
 	).Exec(func(tag pgconn.CommandTag) error {
 		if int(tag.RowsAffected()) != len(b.Advances) {
 			return ErrCheckpointMoved
@@ -58,20 +58,20 @@ select table_name, topic_id = $3::uuid, array_positions(array(select to_regclass
 from oncesink.checkpoints where consumer_group = $1 and topic = $2 order by updated_at, table_name`
 
 // Checkpoints reads a stream's checkpoints for the tables.
-func (db *DB) Checkpoints(ctx context.Context, stream position.Stream, tables []*Table) (Checkpoints, error) {
+func (db *DB) Checkpoints(ctx context.Context, stream position.Stream, tables []*catalog.Table) (Checkpoints, error) {
 	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
 	defer cancel()
 	return readCheckpoints(ctx, db.pool, stream, tables)
 }
 
-func readCheckpoints(ctx context.Context, q querier, stream position.Stream, tables []*Table) (Checkpoints, error) {
+func readCheckpoints(ctx context.Context, q pg.Querier, stream position.Stream, tables []*catalog.Table) (Checkpoints, error) {
 	stored := Checkpoints{
-		Tables:  pluck(tables, func(*Table) map[int32]position.Checkpoint { return map[int32]position.Checkpoint{} }),
+		Tables:  slice.Map(tables, func(*catalog.Table) map[int32]position.Checkpoint { return map[int32]position.Checkpoint{} }),
 		Dropped: make([]bool, len(tables)),
 		Latest:  map[int32]position.Checkpoint{},
 	}
-	names := pluck(tables, func(t *Table) string { return t.Name })
-	rows, _ := q.Query(ctx, checkpointsSQL, stream.Group, stream.Topic, uuidOf(stream.TopicID), names)
+	names := slice.Map(tables, func(t *catalog.Table) string { return t.Name })
+	rows, _ := q.Query(ctx, checkpointsSQL, stream.Group, stream.Topic, pg.UUID(stream.TopicID), names)
 	var name string
 	var sameTopic bool
 	var owners []int

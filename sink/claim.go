@@ -7,12 +7,15 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"oncesink/internal/position"
+	"oncesink/sink/catalog"
+	"oncesink/sink/internal/pg"
+	"oncesink/sink/internal/slice"
 )
 
 // Claim takes partitions of a stream over, at positions that were chosen from the checkpoints in Seen.
 type Claim struct {
 	Stream position.Stream
-	Tables []*Table
+	Tables []*catalog.Table
 	Seen   Checkpoints
 	// Checkpoints are saved for every table.
 	Checkpoints []position.Checkpoint
@@ -46,9 +49,9 @@ func (db *DB) Claim(ctx context.Context, c Claim) error {
 	if err := db.CheckClaimable(ctx, c.Stream, c.Tables); err != nil {
 		return err
 	}
-	partitions := pluck(c.Checkpoints, func(c position.Checkpoint) int32 { return c.Partition })
+	partitions := slice.Map(c.Checkpoints, func(c position.Checkpoint) int32 { return c.Partition })
 	err := db.claim(ctx, c, partitions)
-	if hasCode(err, codeLockTimeout) {
+	if pg.HasCode(err, pg.CodeLockTimeout) {
 		if err = db.evict(ctx, c.Stream, partitions); err == nil {
 			err = db.claim(ctx, c, partitions)
 		}
@@ -60,7 +63,7 @@ func (db *DB) Claim(ctx context.Context, c Claim) error {
 }
 
 // CheckClaimable returns an *UnsuitableError where a person must first say what the tables' checkpoints mean.
-func (db *DB) CheckClaimable(ctx context.Context, stream position.Stream, tables []*Table) error {
+func (db *DB) CheckClaimable(ctx context.Context, stream position.Stream, tables []*catalog.Table) error {
 	for _, t := range tables {
 		if err := db.RefuseReplaced(ctx, t); err != nil {
 			return err
@@ -72,12 +75,12 @@ func (db *DB) CheckClaimable(ctx context.Context, stream position.Stream, tables
 // refuseSharedCheckpoints finds what the configuration alone cannot show: patterns that
 // overlap, or two spellings of a table. The first route would move the checkpoint past
 // records that the second has not stored.
-func refuseSharedCheckpoints(stream position.Stream, tables []*Table) error {
+func refuseSharedCheckpoints(stream position.Stream, tables []*catalog.Table) error {
 	for i, t := range tables {
 		for _, earlier := range tables[:i] {
 			if earlier.Name == t.Name {
-				return unsuitable("routes %s and %s both load the topic %s into the table %s: narrow or remove one",
-					earlier.route.Name, t.route.Name, stream.Topic, t.Name)
+				return catalog.Unsuitable("routes %s and %s both load the topic %s into the table %s: narrow or remove one",
+					earlier.Route.Name, t.Route.Name, stream.Topic, t.Name)
 			}
 		}
 	}
@@ -108,11 +111,11 @@ func (db *DB) claim(ctx context.Context, c Claim, partitions []int32) error {
 		}
 		var saves pgx.Batch
 		for _, t := range c.Tables {
-			saves.Queue(saveSQL, stream.Group, stream.Topic, uuidOf(stream.TopicID), t.Name, t.relation.OID, partitions,
-				pluck(c.Checkpoints, func(c position.Checkpoint) string { return c.Origin.ID }),
-				pluck(c.Checkpoints, func(c position.Checkpoint) int64 { return c.Origin.Offset }),
-				pluck(c.Checkpoints, func(c position.Checkpoint) int64 { return c.Offset }),
-				pluck(c.Checkpoints, func(c position.Checkpoint) int32 { return c.Epoch }))
+			saves.Queue(saveSQL, stream.Group, stream.Topic, pg.UUID(stream.TopicID), t.Name, t.OID, partitions,
+				slice.Map(c.Checkpoints, func(c position.Checkpoint) string { return c.Origin.ID }),
+				slice.Map(c.Checkpoints, func(c position.Checkpoint) int64 { return c.Origin.Offset }),
+				slice.Map(c.Checkpoints, func(c position.Checkpoint) int64 { return c.Offset }),
+				slice.Map(c.Checkpoints, func(c position.Checkpoint) int32 { return c.Epoch }))
 		}
 		for _, loss := range c.Losses {
 			queueLoss(&saves, stream.Group, loss)

@@ -1,170 +1,113 @@
 package sink
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
-	"sort"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/zeebo/xxh3"
 
 	"oncesink/internal/row"
+	"oncesink/sink/catalog"
+	"oncesink/sink/internal/pg"
+	"oncesink/sink/internal/rowsql"
+	"oncesink/sink/internal/slice"
 )
 
-// LookupOptions says what Lookup finds out beside whether a key is stored.
-type LookupOptions struct {
-	// Compare fills Found.Differs.
-	Compare bool
-	// Ignored are columns that are not compared.
-	Ignored []string
-	// Row fills Found.Key and Found.Row.
-	Row bool
-	// Fill names columns that are to be filled, and fills Found.Nulls. Compare then asks
-	// whether the entry can have made the row: it leaves out these columns and
-	// stored NULLs, and takes in Kafka coordinates.
-	Fill []string
-
-	// keyOnly fills Found.Key for every entry with a key that Postgres can read, and looks in no table.
-	keyOnly bool
-}
-
-// Found is what is stored under an entry's key.
-type Found struct {
-	// Count is the number of rows found with the key. Only RepeatedKeys looks for all of them.
-	Count int
-	// Differs names the columns in which the stored row is not what the entry
-	// would have stored. Those that the entry leaves to a default, and those
-	// filled from its Kafka coordinates, are not compared.
-	Differs []string
-	// Nulls names the columns to fill that are NULL, if the row is in the route's own table.
-	Nulls []string
-	// RowID is the same for all entries that find one row, however they spell its key. Compare fills it.
-	RowID uint64
-	// Key is the entry's key and Row the whole stored row, as JSON objects. Both are nil where no row is stored.
-	Key, Row json.RawMessage
-}
-
-// Lookup says what is stored under each entry's key. It writes nothing. Like
-// Write, it fails with ErrTableChanged once the entries need encoding again.
-func (t *Table) Lookup(ctx context.Context, entries []Entry, opts LookupOptions) (found []Found, err error) {
-	var opening pgx.Batch
-	opening.Queue("set transaction read only")
-	t.queueGuardIn(&opening, "access share")
-	err = t.db.transact(ctx, &opening, func(ctx context.Context, conn *pgx.Conn) error {
-		found, err = t.lookup(ctx, conn, entries, opts)
-		return err
-	})
-	return found, err
-}
-
-// LookupBatch is Lookup for a sorted batch, parallel to its entries. It asks in
-// key order, so that neighbours share index pages, and asks about a key's
-// repeats only where their values can change the answer.
-func (t *Table) LookupBatch(ctx context.Context, b *Batch, opts LookupOptions) ([]Found, error) {
-	asked := make([]Entry, b.Keys())
-	answerOf := slices.Repeat([]int{-1}, len(b.Entries))
-	for i, r := range b.distinct {
-		asked[i], answerOf[r.entry] = b.Entries[r.entry], i
-	}
-	for i, entry := range b.Entries {
-		if answerOf[i] >= 0 {
-			continue
-		}
-		key := entry.Row.Prefix(t.Plan.KeyColumns)
-		first := sort.Search(b.Keys(), func(at int) bool { return compareKeys(b.Key(at), key) >= 0 })
-		if answerOf[i] = first; opts.Compare && !bytes.Equal(asked[first].Row, entry.Row) {
-			answerOf[i], asked = len(asked), append(asked, entry)
-		}
-	}
-	answers, err := t.Lookup(ctx, asked, opts)
-	if err != nil {
-		return nil, err
-	}
-	return pick(answers, answerOf), nil
-}
-
-// lookup works inside a transaction, and leaves it usable whatever the entries hold.
-func (t *Table) lookup(ctx context.Context, conn *pgx.Conn, entries []Entry, opts LookupOptions) ([]Found, error) {
-	if len(entries) == 0 {
+// lookup works inside a transaction, and leaves it usable whatever the rows hold.
+func lookup(ctx context.Context, conn *pgx.Conn, loc *locator, rows []row.Row, opts LookupOptions) ([]Found, error) {
+	if len(rows) == 0 {
 		return nil, nil
 	}
-	if _, err := conn.Exec(ctx, "savepoint lookup"); err != nil {
+	if _, err := conn.Exec(ctx, rowsql.SaveSQL); err != nil {
 		return nil, err
 	}
-	c := comparison{table: t, conn: conn, opts: opts}
-	for i, col := range t.columns {
-		coordinate := strings.HasPrefix(t.route.Columns[col.Name].From, "kafka.")
+	c := comparison{table: loc, conn: conn, opts: opts, rows: rows, found: make([]Found, len(rows))}
+	for i, col := range loc.Planned {
+		coordinate := strings.HasPrefix(loc.Route.Columns[col.Name].From, "kafka.")
 		ignored := slices.Contains(opts.Ignored, col.Name) || slices.Contains(opts.Fill, col.Name) || coordinate && opts.Fill == nil
-		if opts.Compare && !ignored && (!col.Key || t.key.hasExpression()) {
+		if opts.Compare && !ignored && (!col.Key || loc.Key.HasExpression()) {
 			c.compared = append(c.compared, i)
 		}
 	}
-	found := make([]Found, len(entries))
-	for at := 0; at < len(entries); at += lookupChunk {
-		end := min(at+lookupChunk, len(entries))
-		if err := c.bisect(ctx, rowsOf(entries[at:end]), found[at:end]); err != nil {
+	bisection := rowsql.Bisection{Conn: conn, Try: c.compareAll, Blames: c.unreadable, Refused: c.compareByColumn}
+	for chunk := range slices.Chunk(slice.Indexes(len(rows)), lookupChunk) {
+		if err := bisection.Run(ctx, chunk); err != nil {
 			return nil, err
 		}
 	}
-	return found, nil
+	return c.found, nil
 }
 
 // lookupChunk bounds the rows of one statement, each of which is in memory three times over.
 const lookupChunk = 4096
 
+// comparison is one lookup under way.
 type comparison struct {
-	table *Table
+	table *locator
 	conn  *pgx.Conn
 	opts  LookupOptions
 	// compared are positions of columns.
 	compared []int
+	// found runs parallel to rows.
+	rows  []row.Row
+	found []Found
 }
 
-// bisect halves the rows until each value that Postgres cannot read is by itself.
-func (c *comparison) bisect(ctx context.Context, rows []row.Row, found []Found) error {
-	if ok, err := c.try(ctx, rows, c.compared, found); ok || err != nil {
-		return err
-	}
-	if half := len(rows) / 2; half > 0 {
-		if err := c.bisect(ctx, rows[:half], found[:half]); err != nil {
-			return err
+// unreadable reports whether an error says that Postgres cannot read one of the values.
+func (c *comparison) unreadable(err error) bool {
+	return c.table.BlamesRow(err) && !pg.HasCode(err, pg.CodeUndefinedColumn, pg.CodeUndefinedTable, pg.CodeUndefinedFunction)
+}
+
+// compareAll takes consecutive positions.
+func (c *comparison) compareAll(ctx context.Context, positions []int) error {
+	from, to := positions[0], positions[0]+len(positions)
+	return c.compare(ctx, c.rows[from:to], c.compared, c.found[from:to])
+}
+
+// compareByColumn takes a row with a value that Postgres cannot read.
+// Such a key is not stored, and any other such value differs from what is.
+func (c *comparison) compareByColumn(ctx context.Context, position int, _ error) error {
+	try := func(compared []int) (found Found, readable bool, err error) {
+		var one [1]Found
+		err = c.compare(ctx, c.rows[position:position+1], compared, one[:])
+		if c.unreadable(err) {
+			return Found{}, false, rowsql.RollBack(ctx, c.conn)
 		}
-		return c.bisect(ctx, rows[half:], found[half:])
+		return one[0], true, err
 	}
-	// A key that cannot be read is not stored, and any other such value differs from what is.
-	if _, err := c.try(ctx, rows, nil, found); err != nil || found[0].Count == 0 {
+	found, _, err := try(nil)
+	if err != nil || found.Count == 0 {
 		return err
 	}
 	for _, i := range c.compared {
-		var one [1]Found
-		ok, err := c.try(ctx, rows, []int{i}, one[:])
+		one, readable, err := try([]int{i})
 		if err != nil {
 			return err
 		}
-		if !ok || len(one[0].Differs) > 0 {
-			found[0].Differs = append(found[0].Differs, c.table.columns[i].Name)
+		if !readable || len(one.Differs) > 0 {
+			found.Differs = append(found.Differs, c.table.Planned[i].Name)
 		}
 	}
+	c.found[position] = found
 	return nil
 }
 
-// try fills found, or reports false if one of the values is bad.
-func (c *comparison) try(ctx context.Context, rows []row.Row, compared []int, found []Found) (bool, error) {
+// compare fills found, or leaves it empty and fails.
+func (c *comparison) compare(ctx context.Context, rows []row.Row, compared []int, found []Found) error {
 	t := c.table
-	s := search{width: t.Plan.KeyColumns}
+	s := search{width: t.Layout.KeyColumns}
 	sent := rows
 	if len(compared) > 0 {
 		s.width = compared[len(compared)-1] + 1
-		sent = t.onlyCompared(rows, compared)
+		sent = t.OnlyCompared(rows, compared)
 	}
 	s.selected = func(p probe) string { return c.selection(p, compared) }
 	s.found = func(position int, values [][]byte) {
 		f := &found[position]
-		differs := t.differing(rows[position], compared, values[0])
+		differs := c.differing(rows[position], compared, values[0])
 		// Of several rows with the key, the closest counts.
 		if f.Count++; f.Count == 1 || len(differs) < len(f.Differs) {
 			f.Differs, f.Key, f.Row = differs, slices.Clone(values[1]), slices.Clone(values[2])
@@ -173,76 +116,50 @@ func (c *comparison) try(ctx context.Context, rows []row.Row, compared []int, fo
 	}
 	var err error
 	if c.opts.keyOnly {
-		_, err = t.ask(ctx, c.conn, s, []probe{{table: "(select)", condition: "true"}}, sent, allPositions(len(sent)))
+		_, err = t.ask(ctx, c.conn, s, []probe{{table: "(select)", condition: "true"}}, sent, slice.Indexes(len(sent)))
 	} else {
-		_, err = t.search(ctx, c.conn, s, sent)
+		_, err = t.find(ctx, c.conn, s, sent, slice.Indexes(len(sent)))
 	}
-	if err == nil || !t.blamesRow(err) || hasCode(err, codeUndefinedColumn, codeUndefinedTable, codeUndefinedFunction) {
-		return err == nil, err
+	if err != nil {
+		clear(found)
 	}
-	clear(found)
-	_, err = c.conn.Exec(ctx, "rollback to lookup")
-	return false, err
-}
-
-// onlyCompared returns the rows with NULL for defaults, and for values that are neither key nor compared.
-func (t *Table) onlyCompared(rows []row.Row, compared []int) []row.Row {
-	keep := make([]bool, len(t.columns))
-	for _, i := range compared {
-		keep[i] = true
-	}
-	size := 0
-	for _, r := range rows {
-		size += len(r)
-	}
-	buf, all := make([]byte, 0, size), leading(nil, len(t.columns))
-	return pluck(rows, func(r row.Row) row.Row {
-		start := len(buf)
-		for i, cell := range all.cells(r) {
-			if i < t.Plan.KeyColumns || keep[i] && !cell.IsDefault() {
-				buf = append(buf, cell...)
-			} else {
-				buf = row.AppendCell(buf, nil)
-			}
-		}
-		return buf[start:]
-	})
+	return err
 }
 
 // selection reads a flag for each compared column, the key, the row, the NULLs to fill and the key as it is stored.
 func (c *comparison) selection(p probe, compared []int) string {
 	flags, anyDiffers := []string{"''"}, "false"
 	for _, i := range compared {
-		own := c.table.columns[i]
+		own := c.table.Planned[i]
 		differs := "false" // another table of the key space need not have the column
-		if at := slices.IndexFunc(p.columns, func(other column) bool { return other.Name == own.Name }); at >= 0 {
-			differs = differsSQL(own, p.columns[at].base == own.base)
+		if at := slices.IndexFunc(p.columns, func(other catalog.Column) bool { return other.Name == own.Name }); at >= 0 {
+			differs = differsSQL(own, p.columns[at].Base == own.Base)
 		}
 		if c.opts.Fill != nil && differs != "false" {
-			differs = fmt.Sprintf("num_nulls(stored.%s) = 0 and %s", quote(own.Name), differs)
+			differs = fmt.Sprintf("num_nulls(stored.%s) = 0 and %s", pg.Quote(own.Name), differs)
 		}
 		flags = append(flags, "case when "+differs+" then 'x' else '=' end")
 		anyDiffers += " or " + differs
 	}
-	key, r := "null::json", "null::json"
+	key, whole := "null::json", "null::json"
 	if c.opts.Row {
-		parts := pluck(c.table.key.columns, func(name string) string { return "wanted." + quote(name) })
+		parts := slice.Map(c.table.Key.Columns, func(name string) string { return "wanted." + pg.Quote(name) })
 		key = fmt.Sprintf("(select row_to_json(k.*) from (select %s) as k)", strings.Join(parts, ", "))
 	}
 	if c.opts.Row && !c.opts.keyOnly {
-		r = "row_to_json(stored.*)"
+		whole = "row_to_json(stored.*)"
 	}
 	// Most rows are equal, and spelling the flags out costs more than comparing.
 	return fmt.Sprintf("case when %s then array_to_string(array[%s], '') end, %s, %s, %s, %s",
-		anyDiffers, strings.Join(flags, ", "), key, r, c.nullsSQL(p), c.storedKeySQL(p))
+		anyDiffers, strings.Join(flags, ", "), key, whole, c.nullsSQL(p), c.storedKeySQL(p))
 }
 
 // nullsSQL has a digit for each column to fill: 1 where it is NULL.
 func (c *comparison) nullsSQL(p probe) string {
-	if c.opts.Fill == nil || p.table != c.table.rowProbe().table {
+	if c.opts.Fill == nil || p.table != c.table.ownProbe().table {
 		return "null::text"
 	}
-	digits := pluck(c.opts.Fill, func(name string) string { return "num_nulls(stored." + quote(name) + ")" })
+	digits := slice.Map(c.opts.Fill, func(name string) string { return "num_nulls(stored." + pg.Quote(name) + ")" })
 	return "concat(" + strings.Join(digits, ", ") + ")"
 }
 
@@ -255,43 +172,38 @@ func (c *comparison) nulls(digits []byte) (names []string) {
 	return names
 }
 
-// storedKeySQL is the key as the row has it, where entries may spell it otherwise.
+// storedKeySQL is the key as the row has it, where changes may spell it otherwise.
 func (c *comparison) storedKeySQL(p probe) string {
 	t := c.table
-	if !c.opts.Compare || t.key.exact {
+	if !c.opts.Compare || t.Key.Exact {
 		return "null::text"
 	}
-	names := t.key.columns
-	if t.ledger != nil {
-		for _, h := range t.ledger.space().holders {
-			if h.probe().table == p.table {
-				names = h.paired
+	names := t.Key.Columns
+	if space := t.space.Load(); space != nil {
+		for _, h := range space.Tables {
+			if h.Name == p.table {
+				names = h.LedgerOrder
 			}
 		}
 	}
-	return "row(" + strings.Join(pluck(names, func(name string) string { return "stored." + quote(name) }), ", ") + ")::text"
+	return "row(" + strings.Join(slice.Map(names, func(name string) string { return "stored." + pg.Quote(name) }), ", ") + ")::text"
 }
 
 func (c *comparison) rowID(r row.Row, storedKey []byte) uint64 {
 	if storedKey != nil {
 		return xxh3.Hash(storedKey)
 	}
-	id, _ := c.table.RowID(r)
-	return id
+	return keyID(c.table.Layout, r)
 }
 
-// RowID returns the Found.RowID of an entry's row, and false if only Postgres can tell it.
-func (t *Table) RowID(r row.Row) (uint64, bool) {
-	return xxh3.Hash(r.Prefix(t.Plan.KeyColumns)), t.key.exact
-}
-
-func (t *Table) differing(r row.Row, compared []int, flags []byte) (names []string) {
+func (c *comparison) differing(r row.Row, compared []int, flags []byte) (names []string) {
+	t := c.table
 	if !slices.Contains(flags, 'x') {
 		return nil
 	}
-	for i, cell := range leading(nil, len(t.columns)).cells(r) {
+	for i, cell := range t.Cells(r) {
 		if at, ok := slices.BinarySearch(compared, i); ok && flags[at] == 'x' && !cell.IsDefault() {
-			names = append(names, t.columns[i].Name)
+			names = append(names, t.Planned[i].Name)
 		}
 	}
 	return names
@@ -304,21 +216,21 @@ var comparedByValue = []string{
 }
 
 // differsSQL is true where the stored value is not what the wanted one would have become.
-func differsSQL(c column, sameType bool) string {
-	stored, given := "stored."+quote(c.Name), "wanted."+quote(c.Name)
+func differsSQL(c catalog.Column, sameType bool) string {
+	stored, given := "stored."+pg.Quote(c.Name), "wanted."+pg.Quote(c.Name)
 	leaf := c.Type
 	if leaf.Kind == row.Array {
 		leaf = leaf.Elem
 	}
 	value := given
 	if leaf.Modifier >= 0 {
-		value = given + "::" + c.declared
+		value = given + "::" + c.Declared
 	}
 	differs := fmt.Sprintf(`%s::text collate "C" <> %s::text`, stored, value)
 	switch {
 	case !sameType:
 	case leaf.Kind == row.Base && slices.Contains(comparedByValue, leaf.Name):
-		differs = fmt.Sprintf("%s::%s <> %s::%[2]s", stored, c.base, value)
+		differs = fmt.Sprintf("%s::%s <> %s::%[2]s", stored, c.Base, value)
 	case c.Type.Name == "json":
 		differs += fmt.Sprintf(" and %s::jsonb <> %s::jsonb", stored, given)
 	case leaf.Modifier >= 0 && slices.Contains([]string{"varchar", "bpchar", "bit", "varbit"}, leaf.Name):

@@ -8,9 +8,9 @@ import (
 	"oncesink/sink"
 )
 
-func (f *fixture) lookup(table *sink.Table, opts sink.LookupOptions, values ...string) []sink.Found {
+func (f *fixture) lookup(table *planned, opts sink.LookupOptions, values ...string) []sink.Found {
 	f.t.Helper()
-	found, err := table.Lookup(f.t.Context(), f.batch(table, 0, values...).Entries, opts)
+	found, err := f.db.NewFinder(table.Table, table.plan.Layout()).Lookup(f.t.Context(), f.batch(table, 0, values...), opts)
 	f.check(err)
 	if len(found) != len(values) {
 		f.t.Fatalf("%d answers for %d records", len(found), len(values))

@@ -13,6 +13,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"oncesink/config"
+	"oncesink/sink/catalog"
+	"oncesink/sink/internal/pg"
 )
 
 const (
@@ -25,7 +27,7 @@ func poolConfig(cfg config.Postgres) (*pgxpool.Config, error) {
 	pool, err := pgxpool.ParseConfig(string(cfg.URL))
 	if err != nil {
 		// The error's own text repeats the URL.
-		return nil, unsuitable("postgres.url is not a valid connection string, or names a certificate file that cannot be read")
+		return nil, catalog.Unsuitable("postgres.url is not a valid connection string, or names a certificate file that cannot be read")
 	}
 	pool.MaxConns = int32(cfg.Writers + spareConnections)
 	conn := pool.ConnConfig
@@ -81,9 +83,9 @@ func explainConnect(err error) error {
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
 		switch {
 		// PgBouncer has one code for all its refusals.
-		case answer.Code == codeWrongPassword, strings.Contains(answer.Message, "authentication failed"):
+		case answer.Code == pg.CodeWrongPassword, strings.Contains(answer.Message, "authentication failed"):
 			return &refusedError{"the server refused the credentials; check the user and its password or certificate in postgres.url", answer}
-		case answer.Code == codeNotAuthorized:
+		case answer.Code == pg.CodeNotAuthorized:
 			return &refusedError{"the server does not admit this user; check the user, sslmode, sslcert and sslkey in postgres.url against pg_hba.conf", answer}
 		}
 		return err

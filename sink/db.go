@@ -1,25 +1,23 @@
-// Package sink is oncesink's side of Postgres: the catalog, the plain and the
-// fast write, key lookups, checkpoints, dead letters and migrations.
-//
-// It keeps no session state and names no prepared statement, so it works
-// through a transaction pooler.
 package sink
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"oncesink/config"
+	"oncesink/sink/catalog"
+	"oncesink/sink/internal/pg"
 )
 
 // DB is a pool of connections to one database.
 type DB struct {
 	pool *pgxpool.Pool
 	cfg  config.Postgres
-	name string
 	// routes are those of the whole configuration; see Expect.
 	routes []config.Route
 	// fills counts the ledger fills under way.
@@ -36,8 +34,37 @@ func Open(ctx context.Context, cfg config.Postgres) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &DB{pool: pool, cfg: cfg, name: poolCfg.ConnConfig.Database}, nil
+	return &DB{pool: pool, cfg: cfg}, nil
 }
+
+// Expect names all routes of the configuration, so that the rows of every table
+// in a key space count from the first write to any of them. Call it before Describe.
+func (db *DB) Expect(routes []config.Route) { db.routes = routes }
+
+// Describe reads a route's table from the catalog. It returns a *catalog.UnsuitableError
+// where the table cannot keep one durable row per key.
+func (db *DB) Describe(ctx context.Context, route config.Route) (table *catalog.Table, err error) {
+	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
+	defer cancel()
+	opts := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
+	err = pgx.BeginTxFunc(ctx, db.pool, opts, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, settingsSQL); err != nil {
+			return err
+		}
+		table, err = catalog.Describe(ctx, tx, route, db.routes)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("table %s: %w", route.Table, err)
+	}
+	return table, nil
+}
+
+// Pool returns the connections, for single statements that need none of a transaction's settings.
+func (db *DB) Pool() *pgxpool.Pool { return db.pool }
+
+// Timeout returns postgres.timeout.
+func (db *DB) Timeout() time.Duration { return db.cfg.Timeout }
 
 // Ping checks that the database answers and accepts the credentials.
 func (db *DB) Ping(ctx context.Context) error { return explainConnect(db.pool.Ping(ctx)) }
@@ -75,10 +102,10 @@ func (db *DB) transact(ctx context.Context, first *pgx.Batch, body func(context.
 	defer pooled.Release()
 	conn := pooled.Conn()
 	defer func() {
-		withholdMessage(err)
+		pg.WithholdMessage(err)
 		switch {
 		case err == nil:
-		case conn.IsClosed() || hasCode(err, codeReadOnly):
+		case conn.IsClosed() || pg.HasCode(err, pg.CodeReadOnly):
 			// The other connections lead to the same lost or demoted server.
 			db.pool.Reset()
 		case conn.PgConn().TxStatus() != 'I':
@@ -103,8 +130,8 @@ func (db *DB) transact(ctx context.Context, first *pgx.Batch, body func(context.
 	return err
 }
 
-// reading runs body in a transaction that Postgres keeps from writing.
-func (db *DB) reading(ctx context.Context, body func(context.Context, pgx.Tx) error) error {
+// ReadOnly runs body in a transaction that Postgres keeps from writing.
+func (db *DB) ReadOnly(ctx context.Context, body func(context.Context, pgx.Tx) error) error {
 	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
 	defer cancel()
 	return pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
@@ -115,16 +142,16 @@ func (db *DB) reading(ctx context.Context, body func(context.Context, pgx.Tx) er
 	})
 }
 
-// patientSQL lifts the limits of a batch from work that takes as long as a table
+// noLimitsSQL lifts the limits of a batch from work that takes as long as a table
 // is large. The server still gives it up when the client has gone.
-const patientSQL = `select set_config('lock_timeout', '0', true), set_config('statement_timeout', '0', true),
+const noLimitsSQL = `select set_config('lock_timeout', '0', true), set_config('statement_timeout', '0', true),
 	(select set_config(name, '0', true) from pg_settings where name = 'transaction_timeout'),
 	case when version() ~* 'linux|darwin|bsd' then set_config('client_connection_check_interval', '2s', true) end`
 
-// patiently runs body in a transaction that only ctx bounds.
-func (db *DB) patiently(ctx context.Context, body func(pgx.Tx) error) error {
+// Unbounded runs body in a transaction that only ctx bounds.
+func (db *DB) Unbounded(ctx context.Context, body func(pgx.Tx) error) error {
 	return pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, settingsSQL+";"+patientSQL); err != nil {
+		if _, err := tx.Exec(ctx, settingsSQL+";"+noLimitsSQL); err != nil {
 			return err
 		}
 		return body(tx)
@@ -133,16 +160,10 @@ func (db *DB) patiently(ctx context.Context, body func(pgx.Tx) error) error {
 
 // Apply runs statements in one transaction, however long they take.
 func (db *DB) Apply(ctx context.Context, sql string) error {
-	return db.patiently(ctx, func(tx pgx.Tx) error {
+	return db.Unbounded(ctx, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, sql)
 		return err
 	})
-}
-
-// querier is a pool, a connection or a transaction.
-type querier interface {
-	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
-	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
 const (

@@ -5,11 +5,16 @@ import (
 	"encoding/hex"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/twmb/franz-go/pkg/kgo"
+
+	"oncesink/internal/record"
 
 	"oncesink/internal/position"
+	"oncesink/sink/catalog"
+	"oncesink/sink/internal/pg"
+	"oncesink/sink/internal/slice"
 )
 
 // CodeDecode is the code of a record that was rejected before it reached Postgres.
@@ -17,12 +22,20 @@ const CodeDecode = "decode"
 
 // Rejection is a record that becomes a dead letter.
 type Rejection struct {
-	Record *kgo.Record
+	Record *record.Record
 	// Code is a SQLSTATE, or CodeDecode.
 	Code   string
 	Column string
 	// Reason may quote the record, so it is stored and never logged.
 	Reason string
+}
+
+// Letter is a stored dead letter.
+type Letter struct {
+	ID           int64
+	Route, Table string
+	Rejection
+	RejectedAt time.Time
 }
 
 const deadLettersSQL = `
@@ -35,10 +48,10 @@ do update set route = excluded.route, code = excluded.code, column_name = exclud
 
 // storeDeadLetters stores the rejected records, and removes the letters of the
 // retried ones that were not rejected again.
-func (t *Table) storeDeadLetters(ctx context.Context, conn *pgx.Conn, b *Batch, rejected []Rejection) error {
-	err := t.removeSettled(ctx, conn, b.Retried, rejected)
+func storeDeadLetters(ctx context.Context, conn *pgx.Conn, t *catalog.Table, b *Batch, rejected []Rejection) error {
+	err := removeSettled(ctx, conn, t, b.Retried, rejected)
 	if err == nil && len(rejected) > 0 {
-		err = t.insertLetters(ctx, conn, b.Stream, rejected)
+		err = insertLetters(ctx, conn, t, b.Stream, rejected)
 	}
 	if err != nil {
 		return &blamelessError{fmt.Errorf("store dead letters: %w", err)}
@@ -46,18 +59,18 @@ func (t *Table) storeDeadLetters(ctx context.Context, conn *pgx.Conn, b *Batch, 
 	return nil
 }
 
-func (t *Table) removeSettled(ctx context.Context, conn *pgx.Conn, retried []Letter, rejected []Rejection) error {
+func removeSettled(ctx context.Context, conn *pgx.Conn, t *catalog.Table, retried []Letter, rejected []Rejection) error {
 	if len(retried) == 0 {
 		return nil
 	}
-	again := map[*kgo.Record]bool{}
+	again := map[record.ID]bool{}
 	for _, r := range rejected {
-		again[r.Record] = true
+		again[record.IDOf(r.Record)] = true
 	}
 	var settled []int64
 	for _, l := range retried {
 		// A letter of a table that was renamed is stored anew, under the present name.
-		if !again[l.Record] || l.Table != t.Name {
+		if !again[record.IDOf(l.Record)] || l.Table != t.Name {
 			settled = append(settled, l.ID)
 		}
 	}
@@ -66,34 +79,30 @@ func (t *Table) removeSettled(ctx context.Context, conn *pgx.Conn, retried []Let
 }
 
 // insertLetters keeps each record once, however often it is read.
-func (t *Table) insertLetters(ctx context.Context, conn *pgx.Conn, stream position.Stream, rejected []Rejection) error {
-	_, err := conn.Exec(ctx, deadLettersSQL, t.route.Name, t.Name, stream.Topic, uuidOf(stream.TopicID),
-		pluck(rejected, func(r Rejection) int32 { return r.Record.Partition }),
-		pluck(rejected, func(r Rejection) int64 { return r.Record.Offset }),
-		pluck(rejected, func(r Rejection) int32 { return r.Record.LeaderEpoch }),
-		pluck(rejected, func(r Rejection) int64 { return r.Record.Timestamp.UnixMilli() }),
-		pluck(rejected, func(r Rejection) []byte { return r.Record.Key }),
-		pluck(rejected, func(r Rejection) []byte { return r.Record.Value }),
-		pluck(rejected, func(r Rejection) string { return headersLiteral(r.Record.Headers) }),
-		pluck(rejected, func(r Rejection) string { return r.Code }),
-		pluck(rejected, func(r Rejection) string { return r.Column }),
-		pluck(rejected, func(r Rejection) string { return storable(r.Reason) }))
+func insertLetters(ctx context.Context, conn *pgx.Conn, t *catalog.Table, stream position.Stream, rejected []Rejection) error {
+	_, err := conn.Exec(ctx, deadLettersSQL, t.Route.Name, t.Name, stream.Topic, pg.UUID(stream.TopicID),
+		slice.Map(rejected, func(r Rejection) int32 { return r.Record.Partition }),
+		slice.Map(rejected, func(r Rejection) int64 { return r.Record.Offset }),
+		slice.Map(rejected, func(r Rejection) int32 { return r.Record.LeaderEpoch }),
+		slice.Map(rejected, func(r Rejection) int64 { return r.Record.Timestamp.UnixMilli() }),
+		slice.Map(rejected, func(r Rejection) []byte { return r.Record.Key }),
+		slice.Map(rejected, func(r Rejection) []byte { return r.Record.Value }),
+		slice.Map(rejected, func(r Rejection) string { return headersLiteral(r.Record.Headers) }),
+		slice.Map(rejected, func(r Rejection) string { return r.Code }),
+		slice.Map(rejected, func(r Rejection) string { return r.Column }),
+		slice.Map(rejected, func(r Rejection) string { return pg.Storable(r.Reason) }))
 	return err
 }
 
 // headersLiteral writes headers as a bytea[][] of names and values. Neither need be text.
-func headersLiteral(headers []kgo.RecordHeader) string {
+func headersLiteral(headers []record.Header) string {
 	element := func(b []byte) string {
 		if b == nil {
 			return "NULL"
 		}
 		return `"\\x` + hex.EncodeToString(b) + `"`
 	}
-	return "{" + strings.Join(pluck(headers, func(h kgo.RecordHeader) string {
+	return "{" + strings.Join(slice.Map(headers, func(h record.Header) string {
 		return "{" + element([]byte(h.Key)) + "," + element(h.Value) + "}"
 	}), ",") + "}"
-}
-
-func storable(text string) string {
-	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
 }

@@ -5,36 +5,9 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"oncesink/sink/catalog"
 )
-
-// ledgerNamePattern matches the names of ledgers in the oncesink schema.
-const ledgerNamePattern = `'^ledger_[0-9a-f]{16}$'`
-
-// unloggedOwnSQL lists the unlogged tables of the oncesink schema, by pg_depend
-// because pg_class has no index on the schema. A ledger concerns only its own routes.
-const unloggedOwnSQL = `array(select objid::regclass::text from pg_depend
-	where refclassid = 'pg_namespace'::regclass and refobjid = to_regnamespace('oncesink') and classid = 'pg_class'::regclass
-		and exists(select from pg_class where oid = objid and relkind = 'r' and relpersistence <> 'p'
-			and relname !~ ` + ledgerNamePattern + ` offset 0))`
-
-func checkOwnTablesLogged(ctx context.Context, tx pgx.Tx) error {
-	var unlogged []string
-	if err := tx.QueryRow(ctx, "select "+unloggedOwnSQL).Scan(&unlogged); err != nil || len(unlogged) == 0 {
-		return err
-	}
-	return unloggedError(unlogged[0])
-}
-
-func unloggedError(table string) error {
-	return unsuitable("a crash would empty the unlogged table %[1]s and keep what was committed with it; "+
-		"run: ALTER TABLE %[1]s SET LOGGED;", table)
-}
-
-const useLedger = "where no unique index of this table sees them, so a key would be stored again and again; " +
-	"set unique_by: ledger, and the route's key"
-
-// ForeignPartitions names the foreign tables below the table. A row for one of them holds the route.
-func (t *Table) ForeignPartitions() []string { return t.relation.Foreign }
 
 // strayWriteSQL finds a table below $1 that the transaction wrote to and that is unlogged or
 // foreign, or with $2 any. It starts from the locks, so partitions that took no row cost nothing.
@@ -55,24 +28,24 @@ select relid::regclass::text, is_foreign, unlogged from line where ancestor = $1
 
 // checkDestinations fails if the transaction put rows where they would not last, or not stay unique.
 // It follows the write, since attaching a partition waits for no writer and a trigger may create a child.
-func (t *Table) checkDestinations(ctx context.Context, conn *pgx.Conn) error {
-	rel := t.relation
+func checkDestinations(ctx context.Context, conn *pgx.Conn, t *catalog.Table) error {
+	rel := t.Relation
 	if !rel.Partitioned && !rel.BeforeTrigger && !rel.OtherTrigger {
 		return nil
 	}
-	unguarded := t.ledger == nil && !rel.Partitioned && !rel.Hypertable
+	unguarded := t.KeySpace == nil && !rel.Partitioned && !rel.Hypertable
 	var child string
 	var foreign, unlogged bool
 	rows, _ := conn.Query(ctx, strayWriteSQL, rel.OID, unguarded)
 	_, err := pgx.ForEachRow(rows, []any{&child, &foreign, &unlogged}, func() error {
 		switch {
 		case foreign:
-			return unsuitable("rows belong in the foreign table %s, which does not commit together with the checkpoint; "+
+			return catalog.Unsuitable("rows belong in the foreign table %s, which does not commit together with the checkpoint; "+
 				"put an ordinary table in its place", child)
 		case unlogged:
-			return unloggedError(child)
+			return catalog.UnloggedError(child)
 		}
-		return unsuitable("a trigger moves rows to %s, %s", child, useLedger)
+		return catalog.Unsuitable("a trigger moves rows to %s, %s", child, catalog.UseLedger)
 	})
 	if err != nil {
 		return &blamelessError{fmt.Errorf("table %s: %w", t.Name, err)}

@@ -10,7 +10,7 @@ import (
 )
 
 // attempt writes as a member does: where the table has changed, it loads it and tries again.
-func (f *fixture) attempt(table *sink.Table, route string, fast bool, values ...string) (result sink.Result, err error) {
+func (f *fixture) attempt(table *planned, route string, fast bool, values ...string) (result sink.Result, err error) {
 	f.t.Helper()
 	for range 2 {
 		b := f.batch(table, 0, values...)
@@ -70,7 +70,7 @@ func TestNoRowIsCommittedToAPartitionThatTurnsUpUnlogged(t *testing.T) {
 			t.Parallel()
 			f := newFixture(t, table)
 			routes := []string{"table: t", byLedger}
-			tables := []*sink.Table{f.table(routes[0]), f.table(routes[1])}
+			tables := []*planned{f.table(routes[0]), f.table(routes[1])}
 			f.put(tables[1], `{"id":0,"day":0}`)
 			f.exec(c.change)
 			record := fmt.Sprintf(`{"id":1,"day":%d}`, c.day)
@@ -132,7 +132,7 @@ func TestOnlyARowForAForeignPartitionHoldsTheRoute(t *testing.T) {
 	table = f.table(byLedger)
 	f.put(table, `{"id":"c","day":0}`)
 	f.want("select id from t", "(a) (c)")
-	if got := fmt.Sprint(table.ForeignPartitions()); got != "[far]" {
+	if got := fmt.Sprint(table.Foreign); got != "[far]" {
 		t.Errorf("got %s", got)
 	}
 }

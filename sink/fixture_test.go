@@ -13,8 +13,8 @@ import (
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
 	"oncesink/internal/position"
-	"oncesink/internal/row"
 	"oncesink/sink"
+	"oncesink/sink/catalog"
 	"oncesink/test/testservers"
 )
 
@@ -76,17 +76,30 @@ func (f *fixture) config(route string) *config.Config {
 	return cfg
 }
 
-func (f *fixture) load(route string) (*sink.Table, error) {
+// planned is a table with all that a route makes for it.
+type planned struct {
+	*catalog.Table
+	*sink.Writer
+	plan *mapping.Plan
+}
+
+func (f *fixture) load(route string) (*planned, error) {
 	f.t.Helper()
 	cfg := f.config(route)
 	decoder, err := decode.NewDecoder(cfg.Routes[0], cfg.Limits, nil)
 	f.check(err)
-	return f.db.LoadTable(f.t.Context(), cfg.Routes[0], func(columns []row.Column) (*mapping.Plan, error) {
-		return mapping.NewPlan(cfg.Routes[0], columns, decoder, nil)
-	})
+	table, err := f.db.Describe(f.t.Context(), cfg.Routes[0])
+	if err != nil {
+		return nil, err
+	}
+	plan, err := mapping.NewPlan(cfg.Routes[0], table.RowColumns(), decoder, nil)
+	if err != nil {
+		return nil, table.Unplannable(err)
+	}
+	return &planned{Table: table, Writer: f.db.NewWriter(table, plan.Layout()), plan: plan}, nil
 }
 
-func (f *fixture) table(route string) *sink.Table {
+func (f *fixture) table(route string) *planned {
 	f.t.Helper()
 	table, err := f.load(route)
 	f.check(err)
@@ -96,10 +109,10 @@ func (f *fixture) table(route string) *sink.Table {
 var stream = position.Stream{Group: "g", Topic: "events"}
 
 // batch encodes JSON values as records from the given offset on.
-func (f *fixture) batch(table *sink.Table, offset int, values ...string) *sink.Batch {
+func (f *fixture) batch(table *planned, offset int, values ...string) *sink.Batch {
 	f.t.Helper()
 	b := &sink.Batch{Stream: stream}
-	encoder := table.Plan.NewEncoder()
+	encoder := table.plan.NewEncoder()
 	for i, value := range values {
 		record := &kgo.Record{Topic: stream.Topic, Offset: int64(offset + i), Value: []byte(value)}
 		r, err := encoder.Append(f.t.Context(), nil, record)
@@ -108,15 +121,20 @@ func (f *fixture) batch(table *sink.Table, offset int, values ...string) *sink.B
 			continue
 		}
 		f.check(err)
-		b.Entries = append(b.Entries, sink.Entry{Record: record, Row: r})
+		b.Changes = append(b.Changes, sink.Change{Record: record, Row: r})
 	}
-	b.Sort(table.Plan.KeyColumns)
+	b.Sort(table.plan.KeyColumns)
 	return b
 }
 
+type noLock struct{}
+
+func (noLock) Wait(context.Context) {}
+func (noLock) Release()             {}
+
 // marks returns marks that call seen the keys that seen picks.
 func marks(b *sink.Batch, seen func(key string) bool) *sink.Marks {
-	m := &sink.Marks{Wait: func(context.Context) {}, Release: func() {}}
+	m := &sink.Marks{Lock: noLock{}}
 	for i := range b.Keys() {
 		m.Seen = append(m.Seen, seen(string(b.Key(i))))
 	}
@@ -125,7 +143,7 @@ func marks(b *sink.Batch, seen func(key string) bool) *sink.Marks {
 
 func nothingSeen(string) bool { return false }
 
-func (f *fixture) write(table *sink.Table, b *sink.Batch, m *sink.Marks) sink.Result {
+func (f *fixture) write(table *planned, b *sink.Batch, m *sink.Marks) sink.Result {
 	f.t.Helper()
 	result, err := table.Write(f.t.Context(), b, m)
 	f.check(err)

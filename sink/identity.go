@@ -10,6 +10,8 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/position"
+	"oncesink/sink/catalog"
+	"oncesink/sink/internal/pg"
 )
 
 // This file says when a topic or a table is the one that a checkpoint was written for.
@@ -45,7 +47,7 @@ func (db *DB) Stream(ctx context.Context, group, topic string, brokerID [16]byte
 // queueTopicUpgrade remembers the id that a topic has gained, so that the next one means a new topic.
 func queueTopicUpgrade(batch *pgx.Batch, s position.Stream) {
 	if s.TopicID == position.NoTopicID && s.BrokerID != position.NoTopicID {
-		batch.Queue(`insert into oncesink.upgraded_topics values ($1, $2::uuid) on conflict do nothing`, s.Topic, uuidOf(s.BrokerID))
+		batch.Queue(`insert into oncesink.upgraded_topics values ($1, $2::uuid) on conflict do nothing`, s.Topic, pg.UUID(s.BrokerID))
 	}
 }
 
@@ -55,22 +57,22 @@ const replacedSQL = `select exists(select from oncesink.checkpoints where table_
 
 // RefuseReplaced returns an *UnsuitableError for a table that came with rows to take another's place.
 // It may be a copy, into which reading again would bring erased rows back, or an older one, which needs it.
-func (db *DB) RefuseReplaced(ctx context.Context, t *Table) error {
+func (db *DB) RefuseReplaced(ctx context.Context, t *catalog.Table) error {
 	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
 	defer cancel()
 	var replaced bool
 	// The table itself is read only where it must be, since that waits for its lock.
-	err := db.pool.QueryRow(ctx, replacedSQL, t.Name, t.relation.OID).Scan(&replaced)
+	err := db.pool.QueryRow(ctx, replacedSQL, t.Name, t.OID).Scan(&replaced)
 	if replaced {
-		err = db.pool.QueryRow(ctx, replacedSQL+" and exists(select from "+t.Name+")", t.Name, t.relation.OID).Scan(&replaced)
+		err = db.pool.QueryRow(ctx, replacedSQL+" and exists(select from "+t.Name+")", t.Name, t.OID).Scan(&replaced)
 	}
 	switch {
 	case err != nil && !Unmigrated(err):
 		return fmt.Errorf("read checkpoints: %w", err)
 	case err == nil && replaced:
-		return unsuitable("table %s: it has rows, but is not the table that was loaded under this name. "+
+		return catalog.Unsuitable("table %s: it has rows, but is not the table that was loaded under this name. "+
 			"If it is a copy of that one, run `oncesink adopt --route %[2]s` to read on; "+
-			"if it lacks rows, run `oncesink adopt --route %[2]s --refill` to read the topics again", t.Name, t.route.Name)
+			"if it lacks rows, run `oncesink adopt --route %[2]s --refill` to read the topics again", t.Name, t.Route.Name)
 	}
 	return nil
 }

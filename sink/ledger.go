@@ -1,95 +1,107 @@
 package sink
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
-	"sync/atomic"
+
+	"oncesink/internal/row"
 
 	"github.com/jackc/pgx/v5"
+
+	"oncesink/sink/catalog"
+	"oncesink/sink/internal/pg"
+	"oncesink/sink/internal/rowsql"
+	"oncesink/sink/internal/slice"
 )
 
 // ledger keeps keys unique where no index of the table can. A key's entry is
 // its lock: whoever stores a row has inserted or locked the entry first. An entry
 // does not prove that the row exists, so a duplicate is always looked up.
 type ledger struct {
-	table *Table
-	// current only ever moves forward, since preparing is held while it is read and set.
-	current   atomic.Pointer[keySpace]
+	table *locator
+	// copies is set where rows may go by COPY.
+	copies bool
+	// preparing is held while the key space is read and stored, so that an older description never replaces a newer one.
 	preparing sync.Mutex
 }
 
-func (l *ledger) space() *keySpace { return l.current.Load() }
+func (l *ledger) space() *catalog.KeySpace { return l.table.space.Load() }
+
+// prepare creates and fills the ledger if it has to, and takes up the key space as it is then.
+func (l *ledger) prepare(ctx context.Context, db *DB) error {
+	l.preparing.Lock()
+	defer l.preparing.Unlock()
+	s, err := db.fill(ctx, l.table.Route, false)
+	if err != nil {
+		return fmt.Errorf("table %s: fill its ledger: %w", l.table.Name, err)
+	}
+	l.table.space.Store(s)
+	return nil
+}
 
 // entryColumns returns the table's columns that an entry holds, and their names in the ledger.
-func entryColumns(h holder, places []place) (inTable, inLedger []string) {
-	return slices.Concat(h.paired, pluck(places, func(p place) string { return p.Column })),
-		slices.Concat(pluck(allPositions(len(h.paired)), ledgerKey), pluck(places, place.name))
+func entryColumns(h catalog.SpaceTable, places []catalog.PartitionColumn) (inTable, inLedger []string) {
+	return slices.Concat(h.LedgerOrder, slice.Map(places, func(p catalog.PartitionColumn) string { return p.Column })),
+		slices.Concat(slice.Map(slice.Indexes(len(h.LedgerOrder)), catalog.LedgerKey), slice.Map(places, catalog.PartitionColumn.LedgerColumn))
 }
 
 // entries returns the part of complete rows that the ledger takes, and its columns there.
-func (l *ledger) entries(set rowSet) (rowSet, []string) {
+func (l *ledger) entries(set rowsql.Set) (rowsql.Set, []string) {
 	s := l.space()
-	inTable, inLedger := entryColumns(s.holders[0], s.remembered(s.holders[0]))
-	entries := rowSet{rows: set.rows, sent: make([]bool, len(set.sent))}
+	inTable, inLedger := entryColumns(s.Tables[0], s.Remembered(s.Tables[0]))
+	entries := rowsql.Set{Rows: set.Rows, Sent: make([]bool, len(set.Sent))}
 	var names []string
-	for i, c := range l.table.columns {
+	for i, c := range l.table.Planned {
 		if at := slices.Index(inTable, c.Name); at >= 0 {
-			entries.sent[i], names = true, append(names, inLedger[at])
+			entries.Sent[i], names = true, append(names, inLedger[at])
 		}
 	}
 	return entries, names
 }
 
-// remembers reports whether the ledger may need the value of a column.
-func (l *ledger) remembers(column string) bool {
-	return slices.ContainsFunc(l.space().holders[0].places, func(p place) bool { return p.Column == column })
-}
-
 // copyEntries is the ledger's half of the fast write. Any key that it has fails the COPY.
-func (l *ledger) copyEntries(ctx context.Context, conn *pgx.Conn, set rowSet) error {
+func (l *ledger) copyEntries(ctx context.Context, conn *pgx.Conn, set rowsql.Set) error {
 	entries, names := l.entries(set)
-	return l.table.copyInto(ctx, conn, l.space().ledger, names, entries)
+	return l.table.CopyInto(ctx, conn, l.space().Ledger, names, entries)
 }
 
 // firstOfEachKeySQL is a subquery of one row a key, in key order. Ties go to the lowest of the column first, if any.
-func firstOfEachKeySQL(h holder, places []place, from, first string) string {
+func firstOfEachKeySQL(h catalog.SpaceTable, places []catalog.PartitionColumn, from, first string) string {
 	inTable, _ := entryColumns(h, places)
 	if first != "" {
 		first = ", " + first
 	}
-	return fmt.Sprintf("(select distinct on (%[1]s) %[2]s%[3]s from %[4]s order by %[1]s%[3]s) as input", h.key.sql(), quoteList(inTable), first, from)
+	return fmt.Sprintf("(select distinct on (%[1]s) %[2]s%[3]s from %[4]s order by %[1]s%[3]s) as input", h.Key.SQL(), pg.QuoteList(inTable), first, from)
 }
 
-func (s *keySpace) insertSQL(h holder, places []place, from, onConflict string) string {
+func insertEntriesSQL(s *catalog.KeySpace, h catalog.SpaceTable, places []catalog.PartitionColumn, from, onConflict string) string {
 	inTable, inLedger := entryColumns(h, places)
 	return fmt.Sprintf("insert into %s as entry (%s) select %s from %s on conflict (%s) %s",
-		s.ledger, strings.Join(inLedger, ", "), quoteList(inTable), from, s.keyList(), onConflict)
+		s.Ledger, strings.Join(inLedger, ", "), pg.QuoteList(inTable), from, s.KeyList(), onConflict)
 }
 
 // lockSQL is the conflict action that locks an entry and leaves it as it is.
 const lockSQL = "do update set key_1 = entry.key_1 where false"
 
-// moveSQL is the conflict action that gives an entry its row's new place.
-func moveSQL(places []place) string {
+// moveSQL is the conflict action that gives an entry its row's new partition values.
+func moveSQL(places []catalog.PartitionColumn) string {
 	if len(places) == 0 {
 		return "do nothing"
 	}
 	of := func(prefix string) string {
-		return strings.Join(pluck(places, func(p place) string { return prefix + p.name() }), ", ")
+		return strings.Join(slice.Map(places, func(p catalog.PartitionColumn) string { return prefix + p.LedgerColumn() }), ", ")
 	}
 	return fmt.Sprintf("do update set (%s) = row(%s) where (%s) is distinct from (%[2]s)", of(""), of("excluded."), of("entry."))
 }
 
-// insert is the plain write of a ledger route.
-func (l *ledger) insert(ctx context.Context, conn *pgx.Conn, entries []Entry, order rowOrder) (written, error) {
-	t := l.table
-	set, err := t.completeRows(ctx, conn, rowsOf(entries))
-	if err != nil {
-		return written{}, err
-	}
+// insert is the plain write of a ledger route. The rows are those of the changes at the positions.
+func (l *ledger) insert(ctx context.Context, conn *pgx.Conn, positions []int, set rowsql.Set, order rowOrder) (written, error) {
 	added, locked, err := l.claim(ctx, conn, set, order)
 	if err != nil {
 		return written{}, err
@@ -101,16 +113,16 @@ func (l *ledger) insert(ctx context.Context, conn *pgx.Conn, entries []Entry, or
 	}
 	fresh := slices.Sorted(slices.Values(slices.Concat(added, gone)))
 	stored, err := l.store(ctx, conn, set, fresh)
-	w := t.wrote(entries, stored)
+	w := written{inserted: slice.Pick(positions, stored)}
 	if err != nil || len(stored) == len(fresh) {
 		return w, err
 	}
-	// A trigger dropped rows, so later records with their keys get a turn.
-	w.dropped = pick(entries, without(fresh, stored))
+	// A trigger dropped rows, so later records with their keys are tried.
+	w.dropped = slice.Pick(positions, slice.Without(fresh, stored))
 	tried := slices.Sorted(slices.Values(slices.Concat(added, locked)))
-	if rest := without(allPositions(len(entries)), tried); len(rest) > 0 {
+	if rest := slice.Without(slice.Indexes(len(positions)), tried); len(rest) > 0 {
 		var more written
-		more, err = l.insert(ctx, conn, pick(entries, rest), order)
+		more, err = l.insert(ctx, conn, slice.Pick(positions, rest), set.Only(rest), order)
 		w.add(more)
 	}
 	return w, err
@@ -118,22 +130,22 @@ func (l *ledger) insert(ctx context.Context, conn *pgx.Conn, entries []Entry, or
 
 // claim adds or locks the entry of each key, in one sorted run so that writers
 // cannot deadlock. It returns the position of each key's first row.
-func (l *ledger) claim(ctx context.Context, conn *pgx.Conn, set rowSet, order rowOrder) (added, locked []int, err error) {
+func (l *ledger) claim(ctx context.Context, conn *pgx.Conn, set rowsql.Set, order rowOrder) (added, locked []int, err error) {
 	s := l.space()
-	own := s.holders[0]
-	places := s.remembered(own)
+	own := s.Tables[0]
+	places := s.Remembered(own)
 	entries, _ := l.entries(set)
-	in := l.table.input(entries)
-	firsts := in.sql
+	in := l.table.Input(entries)
+	firsts := in.SQL
 	if order != distinctKeys {
-		firsts = firstOfEachKeySQL(own, places, in.sql, ordinal)
+		firsts = firstOfEachKeySQL(own, places, in.SQL, rowsql.Ordinal)
 	}
-	result := in.run(ctx, conn, fmt.Sprintf(`with wanted as (select input.*, %s from %s), added as (%s returning %s)
+	result := in.Run(ctx, conn, fmt.Sprintf(`with wanted as (select input.*, %s from %s), added as (%s returning %s)
 		select %s, added.key_1 is null from wanted left join added on %s`,
-		own.key.selection(), firsts, s.insertSQL(own, places, "wanted", lockSQL), s.keyList(),
-		ordinal, own.key.matches(func(i int) string { return "added." + ledgerKey(i) })))
+		rowsql.KeySelection(own.Key), firsts, insertEntriesSQL(s, own, places, "wanted", lockSQL), s.KeyList(),
+		rowsql.Ordinal, rowsql.KeyMatches(own.Key, func(i int) string { return "added." + catalog.LedgerKey(i) })))
 	for _, values := range result.Rows {
-		if position := readOrdinal(values[0]); values[1][0] == 0 {
+		if position := rowsql.ReadOrdinal(values[0]); values[1][0] == 0 {
 			added = append(added, position)
 		} else {
 			locked = append(locked, position)
@@ -143,39 +155,56 @@ func (l *ledger) claim(ctx context.Context, conn *pgx.Conn, set rowSet, order ro
 }
 
 // restore returns those of the locked keys whose rows are gone, and points their entries at the rows to come.
-func (l *ledger) restore(ctx context.Context, conn *pgx.Conn, set rowSet, locked []int) ([]int, error) {
-	gone, err := l.find(ctx, conn, l.table.keySearch(), set.rows, locked)
+func (l *ledger) restore(ctx context.Context, conn *pgx.Conn, set rowsql.Set, locked []int) ([]int, error) {
+	gone, err := l.table.find(ctx, conn, l.table.keySearch(), set.Rows, locked)
 	s := l.space()
-	places := s.remembered(s.holders[0])
+	places := s.Remembered(s.Tables[0])
 	if err != nil || len(gone) == 0 || len(places) == 0 {
 		return gone, err
 	}
-	entries, _ := l.entries(set.only(gone))
-	in := l.table.input(entries)
-	return gone, in.run(ctx, conn, s.insertSQL(s.holders[0], places, in.sql, moveSQL(places))).Err
+	entries, _ := l.entries(set.Only(gone))
+	in := l.table.Input(entries)
+	return gone, in.Run(ctx, conn, insertEntriesSQL(s, s.Tables[0], places, in.SQL, moveSQL(places))).Err
 }
 
 // store writes the rows whose keys this transaction holds, and returns those that are now in the table.
-func (l *ledger) store(ctx context.Context, conn *pgx.Conn, set rowSet, fresh []int) ([]int, error) {
+func (l *ledger) store(ctx context.Context, conn *pgx.Conn, set rowsql.Set, fresh []int) ([]int, error) {
 	t := l.table
 	if len(fresh) == 0 {
 		return nil, nil
 	}
-	if t.Copies() {
-		return fresh, t.copyInto(ctx, conn, t.Name, t.names(set.sent), l.byPartition(set.only(fresh)))
+	if l.copies {
+		return fresh, t.CopyInto(ctx, conn, t.Name, t.Names(set.Sent), l.byPartition(set.Only(fresh)))
 	}
-	in := t.input(set.only(fresh))
-	result := in.run(ctx, conn, t.insertSQL(set, in))
-	if result.Err != nil || !t.relation.BeforeTrigger {
+	in := t.Input(set.Only(fresh))
+	result := in.Run(ctx, conn, t.InsertSQL(set, in))
+	if result.Err != nil || !t.BeforeTrigger {
 		return fresh, result.Err
 	}
-	dropped, err := l.find(ctx, conn, t.keySearch(), set.rows, fresh)
+	dropped, err := l.table.find(ctx, conn, t.keySearch(), set.Rows, fresh)
 	switch {
 	case err != nil || len(dropped) == 0:
 	case int(result.CommandTag.RowsAffected()) > len(fresh)-len(dropped):
-		err = t.keyChanged("unique_by: ledger")
+		err = keyChanged(t.Table, "unique_by: ledger")
 	default:
-		err = t.refuseMovedUnderOtherKey(ctx, conn, set.only(dropped))
+		err = l.refuseMovedUnderOtherKey(ctx, conn, set.Only(dropped))
 	}
-	return without(fresh, dropped), err
+	return slice.Without(fresh, dropped), err
+}
+
+// byPartition groups rows by partition, each group in key order: scattered over many,
+// COPY would write them one at a time. Their entries are locked by then, so this cannot deadlock on a key.
+func (l *ledger) byPartition(set rowsql.Set) rowsql.Set {
+	own := l.space().Tables[0]
+	at := slices.IndexFunc(l.table.Planned, func(c catalog.Column) bool { return slices.Contains(own.PartitionKey, c.Name) })
+	if len(own.Bounds) == 0 || at < 0 {
+		return set
+	}
+	groups := slice.Map(set.Rows, func(r row.Row) int {
+		cell, _ := r[len(r.Prefix(at)):].Next()
+		return sort.Search(len(own.Bounds), func(i int) bool { return bytes.Compare(own.Bounds[i], cell.Value()) > 0 })
+	})
+	order := slice.Indexes(len(groups))
+	slices.SortFunc(order, func(x, y int) int { return cmp.Or(groups[x]-groups[y], x-y) })
+	return set.Only(order)
 }

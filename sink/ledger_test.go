@@ -16,6 +16,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/sink"
+	"oncesink/sink/admin"
 	"oncesink/test/testservers"
 )
 
@@ -38,7 +39,7 @@ func days(n int) (bounds []string) {
 
 var dailyTable = "create table t(id text, day int, v int check (v >= 0)) partition by range (day); create index on t(id);" + partitions("t", days(3)...)
 
-func (f *fixture) put(table *sink.Table, values ...string) sink.Result {
+func (f *fixture) put(table *planned, values ...string) sink.Result {
 	f.t.Helper()
 	return f.write(table, f.batch(table, 0, values...), nil)
 }
@@ -101,7 +102,7 @@ func checkLedgerAgainstModel(t *testing.T, f *fixture, foldsCase bool) {
 		return event{rapid.StringMatching(`[abcA]{1,2}`).Draw(t, "id"), rapid.IntRange(0, 2).Draw(t, "day"), rapid.IntRange(-1, 9).Draw(t, "v")}
 	})
 	model, offset := map[string]event{}, 0
-	members := []*sink.Table{f.table(byLedger), f.table(byLedger)}
+	members := []*planned{f.table(byLedger), f.table(byLedger)}
 	route := f.config(byLedger).Routes[0]
 	rapid.Check(t, func(rt *rapid.T) {
 		f.exec("truncate t")
@@ -174,7 +175,7 @@ func TestRowsAlreadyInTheTableCountWhicheverMemberFillsTheLedger(t *testing.T) {
 
 	table := f.table(byLedger)
 	var repeated []string
-	f.check(table.RepeatedKeys(t.Context(), func(key json.RawMessage, rows int) error {
+	f.check(admin.RepeatedKeys(t.Context(), f.db, table.Table, func(key json.RawMessage, rows int) error {
 		repeated = append(repeated, fmt.Sprintf("%s %d", key, rows))
 		return nil
 	}))

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"oncesink/config"
+	"oncesink/sink/internal/pg"
 )
 
 // LossCause says how records left Kafka.
@@ -46,7 +47,7 @@ on conflict (consumer_group, topic, table_name, topic_id, kafka_partition, from_
 set (to_offset, cause, found_at, acknowledged_at) = (excluded.to_offset, excluded.cause, now(), null) where excluded.to_offset > known.to_offset`
 
 func queueLoss(batch *pgx.Batch, group string, l Loss) {
-	batch.Queue(saveLossSQL, group, l.Table, l.Topic, uuidOf(l.TopicID), l.Partition, l.From, l.To, string(l.Cause))
+	batch.Queue(saveLossSQL, group, l.Table, l.Topic, pg.UUID(l.TopicID), l.Partition, l.From, l.To, string(l.Cause))
 }
 
 // A loss follows its table to a new name, as the checkpoints do.
@@ -79,7 +80,7 @@ func (db *DB) AcknowledgeLosses(ctx context.Context, group string, losses []Loss
 	for _, l := range losses {
 		updates.Queue(`update oncesink.losses set acknowledged_at = now() where acknowledged_at is null and
 			(consumer_group, table_name, topic, topic_id, kafka_partition, from_offset, to_offset) = ($1, $2, $3, $4::uuid, $5::int, $6::bigint, $7::bigint)`,
-			group, l.Table, l.Topic, uuidOf(l.TopicID), l.Partition, l.From, l.To)
+			group, l.Table, l.Topic, pg.UUID(l.TopicID), l.Partition, l.From, l.To)
 	}
 	if err := db.transact(ctx, &updates, func(context.Context, *pgx.Conn) error { return nil }); err != nil {
 		return fmt.Errorf("update oncesink.losses: %w", err)

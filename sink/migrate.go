@@ -12,6 +12,9 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+
+	"oncesink/sink/catalog"
+	"oncesink/sink/internal/pg"
 )
 
 // A migration is named VERSION.REVISION_what.sql. A new revision only adds, so
@@ -71,7 +74,7 @@ type schemaState struct {
 
 var errRestoring = errors.New("the oncesink schema has its tables and not yet their keys; waiting for its restore to finish")
 
-func readSchemaState(ctx context.Context, q querier) (schemaState, error) {
+func readSchemaState(ctx context.Context, q pg.Querier) (schemaState, error) {
 	var state schemaState
 	var versioned, keyed bool
 	// The catalog is read as tables: to_regclass may answer from a cache that
@@ -93,7 +96,7 @@ func readSchemaState(ctx context.Context, q querier) (schemaState, error) {
 	}
 	steps := migrations()
 	if known := steps[len(steps)-1].version; state.version > known {
-		return state, unsuitable("the oncesink schema is at version %d, and this build knows %d: upgrade oncesink", state.version, known)
+		return state, catalog.Unsuitable("the oncesink schema is at version %d, and this build knows %d: upgrade oncesink", state.version, known)
 	}
 	return state, nil
 }
@@ -145,7 +148,7 @@ func (db *DB) Migrate(ctx context.Context) error {
 		}
 		return conn.PgConn().Exec(ctx, state.pendingSQL()).Close()
 	})
-	switch denied := hasCode(err, codeNoPrivilege); {
+	switch denied := pg.HasCode(err, pg.CodeNoPrivilege); {
 	case denied && found.exists:
 		return fmt.Errorf("update the oncesink schema: %w; have an administrator run the SQL that `oncesink check` prints", err)
 	case denied:

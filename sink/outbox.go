@@ -9,27 +9,28 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
-	"github.com/klauspost/compress/s2"
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"oncesink/internal/message"
+	"oncesink/internal/record"
 
 	"oncesink/config"
 	"oncesink/internal/position"
-	"oncesink/internal/row"
+	"oncesink/sink/catalog"
+	"oncesink/sink/internal/pg"
 )
 
-// ParcelKind is the route's setting that names a parcel's topic. The topic is not
-// stored, so correcting its name also redirects the parcels that wait.
-type ParcelKind string
+// MessageKind is the route's setting that names a message's topic. The topic is not
+// stored, so correcting its name also redirects the messages that wait.
+type MessageKind string
 
-// The kinds of parcel.
+// The kinds of message.
 const (
-	Outcomes    ParcelKind = "outcomes"
-	DeadLetters ParcelKind = "dead_letter_topic"
+	Outcomes    MessageKind = "outcomes"
+	DeadLetters MessageKind = "dead_letter_topic"
 )
 
-// Topic returns where the route sends parcels of this kind, or "".
-func (k ParcelKind) Topic(route config.Route) string {
+// Topic returns where the route sends messages of this kind, or "".
+func (k MessageKind) Topic(route config.Route) string {
 	if k == DeadLetters {
 		return route.DeadLetterTopic
 	}
@@ -39,9 +40,9 @@ func (k ParcelKind) Topic(route config.Route) string {
 	return ""
 }
 
-// Parcel is a row of the outbox: messages that were committed with a batch, and stay until they are published.
-type Parcel struct {
-	Kind ParcelKind
+// OutboxEntry is a row of the outbox: messages that were committed with a batch, and stay until they are published.
+type OutboxEntry struct {
+	Kind MessageKind
 	// Topic and Partitions are where the batch was read.
 	Topic      string
 	Partitions []int32
@@ -51,130 +52,136 @@ type Parcel struct {
 	packed []byte
 }
 
-// parcelBytes is where a parcel is closed. An answer repeats a stored row, so a
-// batch of small records may have answers of any size; only its first parcel stays in memory.
-const parcelBytes = 1 << 20
+// String names the entry by its id.
+func (e OutboxEntry) String() string { return e.id.String() }
 
-// packer puts a batch's messages of one kind into the outbox.
-type packer struct {
-	table   *Table
-	conn    *pgx.Conn
-	stream  position.Stream
-	kind    ParcelKind
-	parcels []Parcel
+// Outbox reads and clears the rows of oncesink.outbox. To it their messages are opaque bytes.
+type Outbox struct{ db *DB }
 
-	open, scratch []byte
-	partitions    []int32
-}
+// Outbox returns the database's outbox.
+func (db *DB) Outbox() Outbox { return Outbox{db} }
 
-// add takes a message about a record.
-func (p *packer) add(ctx context.Context, about *kgo.Record, message kmsg.Record) error {
-	p.scratch = message.AppendTo(p.scratch[:0])
-	p.open = row.AppendCell(p.open, p.scratch)
-	if !slices.Contains(p.partitions, about.Partition) {
-		p.partitions = append(p.partitions, about.Partition)
-	}
-	if len(p.open) < parcelBytes {
-		return nil
-	}
-	return p.flush(ctx)
-}
-
-const packSQL = `insert into oncesink.outbox (id, consumer_group, table_name, topic, kafka_partitions, kind, messages)
-	values ($1::uuid, $2, $3, $4, $5::int[], $6, $7)`
-
-func (p *packer) flush(ctx context.Context) error {
-	if len(p.open) == 0 {
-		return nil
-	}
-	parcel := Parcel{Kind: p.kind, Topic: p.stream.Topic, Partitions: p.partitions, id: pgtype.UUID{Valid: true}, packed: s2.Encode(nil, p.open)}
-	_, _ = rand.Read(parcel.id.Bytes[:])
-	// Describing the statement first lets the messages travel in binary.
-	_, err := p.conn.Exec(ctx, packSQL, pgx.QueryExecModeDescribeExec,
-		parcel.id, p.stream.Group, p.table.Name, parcel.Topic, parcel.Partitions, string(p.kind), parcel.packed)
-	if len(p.parcels) > 0 {
-		parcel.packed = nil
-	}
-	p.parcels, p.open, p.partitions = append(p.parcels, parcel), p.open[:0], nil
-	return err
-}
-
-// fillOutbox stores what the route publishes about a batch, in the batch's transaction.
-func (t *Table) fillOutbox(ctx context.Context, conn *pgx.Conn, b *Batch, w written, rejected []Rejection) (parcels []Parcel, err error) {
-	for _, kind := range []ParcelKind{DeadLetters, Outcomes} {
-		if b.Quiet || kind.Topic(t.route) == "" {
-			continue
-		}
-		p := &packer{table: t, conn: conn, stream: b.Stream, kind: kind}
-		if kind == Outcomes {
-			err = t.packOutcomes(ctx, p, b, w.fresh, slices.Concat(rejected, pluck(w.dropped, droppedRejection)))
-		} else {
-			err = t.packDeadLetters(ctx, p, rejected)
-		}
-		if err == nil {
-			err = p.flush(ctx)
-		}
-		if err != nil {
-			return nil, &blamelessError{fmt.Errorf("store the messages for %s: %w", kind, err)}
-		}
-		parcels = append(parcels, p.parcels...)
-	}
-	return parcels, nil
-}
-
-// Parcels lists what the group has in the outbox for the table's route, oldest first.
-func (t *Table) Parcels(ctx context.Context, group string) ([]Parcel, error) {
-	ctx, cancel := context.WithTimeout(ctx, t.db.cfg.Timeout)
+// Entries lists what the group has in the outbox for a table's route, oldest first.
+func (o Outbox) Entries(ctx context.Context, group string, t *catalog.Table) ([]OutboxEntry, error) {
+	ctx, cancel := context.WithTimeout(ctx, o.db.cfg.Timeout)
 	defer cancel()
-	rows, _ := t.db.pool.Query(ctx, `select id, kind, topic, kafka_partitions from oncesink.outbox
+	rows, _ := o.db.pool.Query(ctx, `select id, kind, topic, kafka_partitions from oncesink.outbox
 		where consumer_group = $1 and table_name = $2 order by position`, group, t.Name)
-	parcels, err := pgx.CollectRows(rows, func(r pgx.CollectableRow) (p Parcel, err error) {
-		err = r.Scan(&p.id, &p.Kind, &p.Topic, &p.Partitions)
-		return p, err
+	entries, err := pgx.CollectRows(rows, func(r pgx.CollectableRow) (e OutboxEntry, err error) {
+		err = r.Scan(&e.id, &e.Kind, &e.Topic, &e.Partitions)
+		return e, err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read the outbox: %w", err)
 	}
-	return slices.DeleteFunc(parcels, func(p Parcel) bool { return !t.route.Matches(p.Topic) || p.Kind.Topic(t.route) == "" }), nil
+	return slices.DeleteFunc(entries, func(e OutboxEntry) bool { return !t.Route.Matches(e.Topic) || e.Kind.Topic(t.Route) == "" }), nil
 }
 
-// Unpack returns a parcel's messages, or none if another member has delivered it.
-func (t *Table) Unpack(ctx context.Context, p Parcel) ([]*kgo.Record, error) {
-	if p.packed == nil {
-		ctx, cancel := context.WithTimeout(ctx, t.db.cfg.Timeout)
-		defer cancel()
-		err := t.db.pool.QueryRow(ctx, `select messages from oncesink.outbox where id = $1::uuid`, p.id).Scan(&p.packed)
-		if errors.Is(err, pgx.ErrNoRows) {
-			return nil, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("read the outbox: %w", err)
-		}
+// Read returns an entry's packed messages, or nil if another member has delivered them.
+func (o Outbox) Read(ctx context.Context, e OutboxEntry) ([]byte, error) {
+	if e.packed != nil {
+		return e.packed, nil
 	}
-	var records []*kgo.Record
-	topic := p.Kind.Topic(t.route)
-	rest, err := s2.Decode(nil, p.packed)
-	for err == nil && len(rest) > 0 {
-		var cell row.Cell
-		var message kmsg.Record
-		cell, rest = row.Row(rest).Next()
-		err = message.ReadFrom(cell.Value())
-		headers := pluck(message.Headers, func(h kmsg.Header) kgo.RecordHeader { return kgo.RecordHeader{Key: h.Key, Value: h.Value} })
-		records = append(records, &kgo.Record{Topic: topic, Key: message.Key, Value: message.Value, Headers: headers})
-	}
-	if err != nil {
-		return nil, fmt.Errorf("the outbox's row %s is damaged: %w", p.id, err)
-	}
-	return records, nil
-}
-
-// Delivered removes a parcel whose messages are in Kafka. It does not wait for
-// the disk: if the removal is lost, they are published again.
-func (t *Table) Delivered(ctx context.Context, p Parcel) error {
-	ctx, cancel := context.WithTimeout(ctx, t.db.cfg.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, o.db.cfg.Timeout)
 	defer cancel()
-	_, err := t.db.pool.Exec(ctx, `delete from oncesink.outbox where id = $1::uuid and set_config('synchronous_commit', 'off', true) = 'off'`, p.id)
+	err := o.db.pool.QueryRow(ctx, `select messages from oncesink.outbox where id = $1::uuid`, e.id).Scan(&e.packed)
+	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
+		return nil, fmt.Errorf("read the outbox: %w", err)
+	}
+	return e.packed, nil
+}
+
+// Remove removes an entry whose messages are in Kafka. It does not wait for
+// the disk: if the removal is lost, they are published again.
+func (o Outbox) Remove(ctx context.Context, e OutboxEntry) error {
+	ctx, cancel := context.WithTimeout(ctx, o.db.cfg.Timeout)
+	defer cancel()
+	_, err := o.db.pool.Exec(ctx, `delete from oncesink.outbox
+		where id = $1::uuid and set_config('synchronous_commit', 'off', true) = 'off'`, e.id)
 	if err != nil {
 		return fmt.Errorf("clear the outbox: %w", err)
 	}
 	return nil
+}
+
+// entryBytes is the size at which an entry is closed. An outcome repeats a stored row, so a
+// batch of small records may have outcomes of any size; only its first entry stays in memory.
+const entryBytes = 1 << 20
+
+// outboxWriter puts a batch's messages of one kind into the outbox.
+type outboxWriter struct {
+	conn    *pgx.Conn
+	table   *catalog.Table
+	stream  position.Stream
+	kind    MessageKind
+	entries []OutboxEntry
+
+	// packer has the messages of the open entry, which are about records of these partitions.
+	packer     message.Packer
+	partitions []int32
+}
+
+// packed follows each message that is given to the packer.
+func (w *outboxWriter) packed(ctx context.Context, about *record.Record) error {
+	if !slices.Contains(w.partitions, about.Partition) {
+		w.partitions = append(w.partitions, about.Partition)
+	}
+	if w.packer.Len() < entryBytes {
+		return nil
+	}
+	return w.flush(ctx)
+}
+
+const insertEntrySQL = `insert into oncesink.outbox (id, consumer_group, table_name, topic, kafka_partitions, kind, messages)
+	values ($1::uuid, $2, $3, $4, $5::int[], $6, $7)`
+
+func (w *outboxWriter) flush(ctx context.Context) error {
+	if w.packer.Len() == 0 {
+		return nil
+	}
+	e := OutboxEntry{Kind: w.kind, Topic: w.stream.Topic, Partitions: w.partitions, id: pgtype.UUID{Valid: true}, packed: w.packer.Pack()}
+	_, _ = rand.Read(e.id.Bytes[:])
+	// Describing the statement first lets the messages travel in binary.
+	_, err := w.conn.Exec(ctx, insertEntrySQL, pgx.QueryExecModeDescribeExec,
+		e.id, w.stream.Group, w.table.Name, e.Topic, e.Partitions, string(w.kind), e.packed)
+	if len(w.entries) > 0 {
+		e.packed = nil
+	}
+	w.entries, w.partitions = append(w.entries, e), nil
+	return err
+}
+
+func (w *outboxWriter) addDeadLetters(ctx context.Context, rejected []Rejection) error {
+	for _, r := range rejected {
+		w.packer.AddDeadLetter(r.Record, message.DeadLetter{
+			Route: w.table.Route.Name, Table: w.table.Name, Code: r.Code, Column: r.Column, Reason: pg.Storable(r.Reason),
+		})
+		if err := w.packed(ctx, r.Record); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fillOutbox stores what the route publishes about a batch, in the batch's transaction.
+func fillOutbox(ctx context.Context, conn *pgx.Conn, stored *locator, b *Batch, result Result) (entries []OutboxEntry, err error) {
+	for _, kind := range []MessageKind{DeadLetters, Outcomes} {
+		if b.Quiet || kind.Topic(stored.Route) == "" {
+			continue
+		}
+		w := &outboxWriter{conn: conn, table: stored.Table, stream: b.Stream, kind: kind}
+		if kind == Outcomes {
+			err = w.addOutcomes(ctx, stored, b, result)
+		} else {
+			err = w.addDeadLetters(ctx, result.Rejected)
+		}
+		if err == nil {
+			err = w.flush(ctx)
+		}
+		if err != nil {
+			return nil, &blamelessError{fmt.Errorf("store the messages for %s: %w", kind, err)}
+		}
+		entries = append(entries, w.entries...)
+	}
+	return entries, nil
 }

@@ -7,28 +7,37 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"pgregory.net/rapid"
 
 	"oncesink/internal/message"
 	"oncesink/internal/position"
 	"oncesink/sink"
+	"oncesink/sink/catalog"
 	"oncesink/test/testservers"
 )
 
 const withOutcomes = ", outcomes: {topic: answers}"
 
-// answers takes the outcomes out of the outbox.
-func (f *fixture) answers(table *sink.Table, parcels []sink.Parcel) (outcomes []message.Outcome) {
+func (f *fixture) messages(entry sink.OutboxEntry) []*kgo.Record {
 	f.t.Helper()
-	for _, parcel := range parcels {
-		records, err := table.Unpack(f.t.Context(), parcel)
-		f.check(err)
-		for _, r := range records {
+	packed, err := f.db.Outbox().Read(f.t.Context(), entry)
+	f.check(err)
+	records, err := message.Unpack(packed, "answers")
+	f.check(err)
+	return records
+}
+
+// answers takes the outcomes out of the outbox.
+func (f *fixture) answers(entries []sink.OutboxEntry) (outcomes []message.Outcome) {
+	f.t.Helper()
+	for _, entry := range entries {
+		for _, r := range f.messages(entry) {
 			var o message.Outcome
 			f.check(json.Unmarshal(r.Value, &o))
 			outcomes = append(outcomes, o)
 		}
-		f.check(table.Delivered(f.t.Context(), parcel))
+		f.check(f.db.Outbox().Remove(f.t.Context(), entry))
 	}
 	return outcomes
 }
@@ -75,7 +84,7 @@ func TestOutcomesAreThoseOfWritingOneRecordAtATime(t *testing.T) {
 					if rapid.Bool().Draw(rt, "no Redis") {
 						m = nil
 					}
-					for _, o := range f.answers(table, f.write(table, b, m).Parcels) {
+					for _, o := range f.answers(f.write(table, b, m).Outbox) {
 						got = append(got, fmt.Sprintf("%s %s %s %t", o.Outcome, o.Key, o.Row, slices.Contains(o.Differs, "v")))
 					}
 					if !slices.Equal(got, want) {
@@ -97,20 +106,20 @@ func TestOnlyWhatIsAskedForEntersTheOutbox(t *testing.T) {
 	quiet.Quiet = true
 	f.write(table, quiet, nil)
 	f.want("select count(*) from oncesink.outbox", "(0)")
-	if got := f.answers(table, f.put(table, `{"id":3}`, `{"id":1}`).Parcels); len(got) != 1 || got[0].Source.Offset != 1 || !*got[0].Equal {
+	if got := f.answers(f.put(table, `{"id":3}`, `{"id":1}`).Outbox); len(got) != 1 || got[0].Source.Offset != 1 || !*got[0].Equal {
 		t.Errorf("got %+v", got)
 	}
 }
 
-func TestAnswersMuchLargerThanTheirBatchGoInSeveralParcels(t *testing.T) {
+func TestAnswersMuchLargerThanTheirBatchGoInSeveralEntries(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, "create table t(id int primary key, v text default ''); insert into t values (1, repeat('x', 100000))")
 	table := f.table("table: t" + withOutcomes)
-	written := f.put(table, slices.Repeat([]string{`{"id":1}`}, 100)...).Parcels
-	listed, err := table.Parcels(t.Context(), stream.Group)
+	written := f.put(table, slices.Repeat([]string{`{"id":1}`}, 100)...).Outbox
+	listed, err := f.db.Outbox().Entries(t.Context(), stream.Group, table.Table)
 	f.check(err)
-	if got := f.answers(table, listed); len(written) != 10 || len(got) != 100 || got[99].Source.Offset != 99 || len(got[99].Row) < 100000 {
-		t.Errorf("%d answers in %d parcels", len(got), len(written))
+	if got := f.answers(listed); len(written) != 10 || len(got) != 100 || got[99].Source.Offset != 99 || len(got[99].Row) < 100000 {
+		t.Errorf("%d answers in %d entries", len(got), len(written))
 	}
 }
 
@@ -129,8 +138,7 @@ func TestAnOutcomeAlwaysHasAKey(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, "create table t(id int primary key)")
 	table := f.table("table: t" + withOutcomes)
-	records, err := table.Unpack(t.Context(), f.put(table, `{"id":1}`, `{`).Parcels[0])
-	f.check(err)
+	records := f.messages(f.put(table, `{"id":1}`, `{`).Outbox[0])
 	if got := fmt.Sprintf("%s %s", records[0].Key, records[1].Key); got != `{"id":1} events/0/1` {
 		t.Errorf("got the keys %s", got)
 	}
@@ -167,16 +175,16 @@ func TestRecordsReadAgainForAnotherTableAreNotAnsweredAsDuplicates(t *testing.T)
 		{"after a reset", "two", 0, 1, "[0 duplicate]"},
 	} {
 		start := position.Checkpoint{Origin: position.Origin{ID: step.origin}, Position: position.Position{Epoch: -1}}
-		seen, err := f.db.Checkpoints(t.Context(), stream, []*sink.Table{table})
+		seen, err := f.db.Checkpoints(t.Context(), stream, []*catalog.Table{table.Table})
 		f.check(err)
-		f.check(f.db.Claim(t.Context(), sink.Claim{Stream: stream, Tables: []*sink.Table{table}, Seen: seen, Checkpoints: []position.Checkpoint{start}}))
+		f.check(f.db.Claim(t.Context(), sink.Claim{Stream: stream, Tables: []*catalog.Table{table.Table}, Seen: seen, Checkpoints: []position.Checkpoint{start}}))
 		b := f.batch(table, 0, slices.Repeat([]string{`{"id":1}`}, step.records)...)
-		for _, entry := range b.Entries {
-			entry.Record.LeaderEpoch = step.epoch
+		for _, change := range b.Changes {
+			change.Record.LeaderEpoch = step.epoch
 		}
 		b.Advances = []position.Advance{{From: start, To: position.Position{Offset: int64(step.records), Epoch: step.epoch}}}
 		var got []string
-		for _, o := range f.answers(table, f.write(table, b, nil).Parcels) {
+		for _, o := range f.answers(f.write(table, b, nil).Outbox) {
 			got = append(got, fmt.Sprint(o.Source.Offset, " ", o.Outcome))
 		}
 		if fmt.Sprint(got) != step.want {

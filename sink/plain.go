@@ -7,12 +7,22 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"oncesink/internal/row"
+	"oncesink/sink/catalog"
+	"oncesink/sink/internal/rowsql"
+	"oncesink/sink/internal/slice"
 )
 
-// rowOrder says in what order entries come to an insert, and are to be written.
+// inserter has the statements that put a batch's rows into the table.
+type inserter struct {
+	*rowsql.Binding
+	stored *locator
+	// ledger is nil where a unique index guards the key.
+	ledger *ledger
+}
+
+// rowOrder says in what order changes come to an insert, and are to be written.
 type rowOrder int
 
 const (
@@ -25,113 +35,82 @@ const (
 )
 
 // plain is the write that defines the result: one INSERT ... ON CONFLICT DO NOTHING.
-func (t *Table) plain(b *Batch) writeFunc {
+func (ins *inserter) plain(b *Batch) writeFunc {
 	return func(ctx context.Context, conn *pgx.Conn) (written, error) {
 		switch {
-		case len(b.Entries) == 0:
+		case len(b.Changes) == 0:
 			return written{}, nil
-		case t.relation.BeforeTrigger:
+		case ins.BeforeTrigger:
 			// The trigger may change keys, so only offset order keeps the first record first.
-			return t.insert(ctx, conn, b.Entries, offsetOrder)
-		case t.key.exact:
-			return t.insert(ctx, conn, b.firsts(func(int) bool { return true }), distinctKeys)
+			return ins.insert(ctx, conn, b, slice.Indexes(len(b.Changes)), offsetOrder)
+		case ins.Key.Exact:
+			return ins.insert(ctx, conn, b, b.firsts(everyKey), distinctKeys)
 		}
 		// Only Postgres knows which of these keys are equal.
-		return t.insert(ctx, conn, b.Entries, sortByKey)
+		return ins.insert(ctx, conn, b, slice.Indexes(len(b.Changes)), sortByKey)
 	}
 }
 
-// firsts returns the first entry of each distinct key that pick accepts, in key order.
-func (b *Batch) firsts(pick func(key int) bool) []Entry {
-	entries := make([]Entry, 0, b.Keys())
-	for i := range b.Keys() {
-		if pick(i) {
-			entries = append(entries, b.First(i))
+// insert writes, of the changes at the positions, the first of each key that is not stored.
+func (ins *inserter) insert(ctx context.Context, conn *pgx.Conn, b *Batch, positions []int, order rowOrder) (w written, _ error) {
+	for _, run := range ins.runs(b, positions, order) {
+		set, err := ins.complete(ctx, conn, b.rows(run))
+		if err != nil {
+			return written{}, err
 		}
-	}
-	return entries
-}
-
-// insert writes the first entry of each key that is not stored, and then runs the statements in after.
-func (t *Table) insert(ctx context.Context, conn *pgx.Conn, entries []Entry, order rowOrder, after ...string) (w written, err error) {
-	for _, run := range t.runs(entries, order) {
-		more, err := t.insertRun(ctx, conn, run, order)
+		more, err := ins.insertRun(ctx, conn, run, set, order)
 		if err != nil {
 			return written{}, err
 		}
 		w.add(more)
 	}
-	if len(after) > 0 {
-		_, err = conn.Exec(ctx, strings.Join(after, ";"))
-	}
-	return w, err
+	return w, nil
 }
 
-func (t *Table) insertRun(ctx context.Context, conn *pgx.Conn, entries []Entry, order rowOrder) (written, error) {
-	if t.ledger != nil {
-		return t.ledger.insert(ctx, conn, entries, order)
+// complete readies rows for a statement. A ledger must know a row's partition values, even those that are defaults.
+func (ins *inserter) complete(ctx context.Context, conn *pgx.Conn, rows []row.Row) (rowsql.Set, error) {
+	var needed []string
+	if ins.ledger != nil {
+		needed = slice.Map(ins.ledger.space().Tables[0].PartitionColumns, func(p catalog.PartitionColumn) string { return p.Column })
 	}
-	set, err := t.completeRows(ctx, conn, rowsOf(entries))
-	if err != nil {
-		return written{}, err
+	return ins.CompleteRows(ctx, conn, rows, needed)
+}
+
+// insertRun writes complete rows, which are those of the changes at the positions.
+func (ins *inserter) insertRun(ctx context.Context, conn *pgx.Conn, positions []int, set rowsql.Set, order rowOrder) (written, error) {
+	switch {
+	case ins.ledger != nil:
+		return ins.ledger.insert(ctx, conn, positions, set, order)
+	case ins.BeforeTrigger:
+		return ins.insertPastTrigger(ctx, conn, positions, set)
 	}
-	if t.relation.BeforeTrigger {
-		return t.insertPastTrigger(ctx, conn, entries, set)
-	}
-	in := t.input(set)
-	result := in.run(ctx, conn, t.onConflictSQL(set, in, order))
-	if result.Err != nil || !t.answers() {
-		return written{inserted: int(result.CommandTag.RowsAffected())}, result.Err
+	in := ins.Input(set)
+	result := in.Run(ctx, conn, ins.onConflictSQL(set, in, order))
+	if result.Err != nil || ins.Route.Outcomes == nil {
+		return counted(positions, int(result.CommandTag.RowsAffected())), result.Err
 	}
 	if slices.ContainsFunc(result.Rows, func(values [][]byte) bool { return values[0] == nil }) {
-		return written{}, t.keyChanged("outcomes")
+		return written{}, keyChanged(ins.Table, "outcomes")
 	}
-	return t.wrote(entries, pluck(result.Rows, func(values [][]byte) int { return readOrdinal(values[0]) })), nil
-}
-
-// insertIntoSQL starts an INSERT that, like COPY, takes the values that it is given for identity columns.
-func (t *Table) insertIntoSQL(names []string) string {
-	return fmt.Sprintf("insert into %s (%s) overriding system value", t.Name, quoteList(names))
-}
-
-func (t *Table) insertSQL(set rowSet, in input) string {
-	names := t.names(set.sent)
-	return fmt.Sprintf("%s select %s from %s", t.insertIntoSQL(names), quoteList(names), in.sql)
+	return written{inserted: slice.Map(result.Rows, func(values [][]byte) int { return positions[rowsql.ReadOrdinal(values[0])] })}, nil
 }
 
 // addedKey is a part of the key of a row that an INSERT returned.
-func addedKey(i int) string { return "added." + wantedKey(i) }
+func addedKey(i int) string { return "added." + rowsql.WantedKey(i) }
 
 // onConflictSQL names the conflict target: without one, a clash on another unique
 // index would swallow a distinct record. On a route with outcomes, it returns
 // the ordinal of each row that it inserted.
-func (t *Table) onConflictSQL(set rowSet, in input, order rowOrder) string {
-	sql := t.insertSQL(set, in)
+func (ins *inserter) onConflictSQL(set rowsql.Set, in rowsql.Input, order rowOrder) string {
+	sql := ins.InsertSQL(set, in)
 	if order == sortByKey {
-		sql += " order by " + t.key.sql() + ", " + ordinal
+		sql += " order by " + ins.Key.SQL() + ", " + rowsql.Ordinal
 	}
-	sql += " on conflict (" + t.key.sql() + ") do nothing"
-	if !t.answers() {
+	sql += " on conflict (" + ins.Key.SQL() + ") do nothing"
+	if ins.Route.Outcomes == nil {
 		return sql
 	}
-	parts := strings.Join(pluck(allPositions(len(t.key.parts)), addedKey), ", ")
+	parts := strings.Join(slice.Map(slice.Indexes(len(ins.Key.Parts)), addedKey), ", ")
 	return fmt.Sprintf("with added as (%s returning %s) select min(%s) from added left join %s as wanted on %s group by %s",
-		sql, t.key.selection(), ordinal, t.wantedSQL(in), t.key.matches(addedKey), parts)
-}
-
-// checkKeyExpressions fails with a not-null violation where an index expression
-// is NULL for one of the rows. The index would let such a row in again and again.
-func (t *Table) checkKeyExpressions(ctx context.Context, conn *pgx.Conn, rows []row.Row) error {
-	if !t.key.hasExpression() {
-		return nil
-	}
-	in := t.input(leading(rows, t.Plan.KeyColumns))
-	result := in.run(ctx, conn, fmt.Sprintf("select 1 from %s where num_nulls(%s) > 0 limit 1", in.sql, t.key.sql()))
-	if result.Err != nil || len(result.Rows) == 0 {
-		return result.Err
-	}
-	return &pgconn.PgError{
-		Severity: "ERROR", Code: codeNotNullViolation, ColumnName: strings.Join(t.key.columns, ", "),
-		Message: "an expression of the key's index is NULL",
-	}
+		sql, rowsql.KeySelection(ins.Key), rowsql.Ordinal, ins.WantedSQL(in), rowsql.KeyMatches(ins.Key, addedKey), parts)
 }

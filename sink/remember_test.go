@@ -10,7 +10,7 @@ import (
 
 func (f *fixture) wantKey(route, want string) {
 	f.t.Helper()
-	plan := f.table(route).Plan
+	plan := f.table(route).plan
 	var names []string
 	for _, c := range plan.Columns[:plan.KeyColumns] {
 		names = append(names, c.Name)

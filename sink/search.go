@@ -2,20 +2,23 @@ package sink
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 
 	"oncesink/internal/row"
+	"oncesink/sink/catalog"
+	"oncesink/sink/internal/rowsql"
+	"oncesink/sink/internal/slice"
 )
 
 // probe is a way to join the relation "wanted" to the rows of one table, as "stored".
 type probe struct {
 	table   string
-	columns []column
+	columns []catalog.Column
 	// through joins what the condition needs beside "wanted".
 	through   string
 	condition string
@@ -26,10 +29,10 @@ type probe struct {
 
 func (p probe) sql(selected string) string {
 	if p.scan {
-		return fmt.Sprintf("select wanted.%s, %s from wanted join %s as stored on %s", ordinal, selected, p.table, p.condition)
+		return fmt.Sprintf("select wanted.%s, %s from wanted join %s as stored on %s", rowsql.Ordinal, selected, p.table, p.condition)
 	}
 	return fmt.Sprintf("select wanted.%s, found.* from wanted%s, lateral (select %s from %s as stored where %s offset 0) as found",
-		ordinal, p.through, selected, p.table, p.condition)
+		rowsql.Ordinal, p.through, selected, p.table, p.condition)
 }
 
 // search finds the stored rows that have the keys of some rows.
@@ -44,47 +47,22 @@ type search struct {
 }
 
 // keySearch finds out which keys are stored, and no more.
-func (t *Table) keySearch() search {
-	return search{width: t.Plan.KeyColumns, selected: func(probe) string { return "true" }, found: func(int, [][]byte) {}}
-}
-
-func wantedKey(i int) string { return quote(fmt.Sprint("oncesink key ", i)) }
-
-// selection computes the key's parts from a row of the table or of an input.
-func (k key) selection() string {
-	selected := make([]string, len(k.parts))
-	for i, part := range k.parts {
-		selected[i] = part.sql() + " as " + wantedKey(i)
-	}
-	return strings.Join(selected, ", ")
-}
-
-// matches is the condition under which the key of "wanted" equals the given parts.
-func (k key) matches(part func(i int) string) string {
-	conditions := make([]string, len(k.parts))
-	for i, p := range k.parts {
-		conditions[i] = p.equal(part(i), "wanted."+wantedKey(i))
-	}
-	return strings.Join(conditions, " and ")
-}
-
-// wantedSQL returns the input with its key's parts computed.
-func (t *Table) wantedSQL(in input) string {
-	return fmt.Sprintf("(select input.*, %s from %s)", t.key.selection(), in.sql)
+func (loc *locator) keySearch() search {
+	return search{width: loc.Layout.KeyColumns, selected: func(probe) string { return "true" }, found: func(int, [][]byte) {}}
 }
 
 // ask runs the probes in one statement, and so on one snapshot. It returns the positions that none of them found.
-func (t *Table) ask(ctx context.Context, conn *pgx.Conn, s search, probes []probe, rows []row.Row, positions []int) ([]int, error) {
+func (loc *locator) ask(ctx context.Context, conn *pgx.Conn, s search, probes []probe, rows []row.Row, positions []int) ([]int, error) {
 	if len(positions) == 0 {
 		return nil, nil
 	}
-	in := t.input(leading(pick(rows, positions), s.width))
-	branches := pluck(probes, func(p probe) string { return p.sql(s.selected(p)) })
-	result := in.stream(ctx, conn, fmt.Sprintf("with wanted as %s %s", t.wantedSQL(in), strings.Join(branches, " union all ")))
+	in := loc.Input(rowsql.Leading(slice.Pick(rows, positions), s.width))
+	branches := slice.Map(probes, func(p probe) string { return p.sql(s.selected(p)) })
+	result := in.Stream(ctx, conn, fmt.Sprintf("with wanted as %s %s", loc.WantedSQL(in), strings.Join(branches, " union all ")))
 	left := slices.Clone(positions)
 	for result.NextRow() {
 		values := result.Values()
-		at := readOrdinal(values[0])
+		at := rowsql.ReadOrdinal(values[0])
 		s.found(positions[at], values[1:])
 		left[at] = -1
 	}
@@ -94,4 +72,49 @@ func (t *Table) ask(ctx context.Context, conn *pgx.Conn, s search, probes []prob
 	return slices.DeleteFunc(left, func(position int) bool { return position < 0 }), nil
 }
 
-func readOrdinal(value []byte) int { return int(binary.BigEndian.Uint32(value)) }
+// locator finds the stored rows that have given keys.
+type locator struct {
+	*rowsql.Binding
+	// space is nil where a unique index guards the key. A writer's ledger replaces it when the key space changes.
+	space atomic.Pointer[catalog.KeySpace]
+}
+
+func newLocator(table *catalog.Table, layout row.Layout) *locator {
+	loc := &locator{Binding: rowsql.Bind(table, layout)}
+	loc.space.Store(table.KeySpace)
+	return loc
+}
+
+// find returns those of the positions whose rows' keys it did not find.
+func (loc *locator) find(ctx context.Context, conn *pgx.Conn, s search, rows []row.Row, positions []int) ([]int, error) {
+	if loc.KeySpace != nil {
+		return loc.findInSpace(ctx, conn, s, rows, positions)
+	}
+	return loc.ask(ctx, conn, s, []probe{loc.ownProbe()}, rows, positions)
+}
+
+// allStored reports whether each of the rows' keys has a row in the table. Only keys are sent.
+func (loc *locator) allStored(ctx context.Context, conn *pgx.Conn, rows []row.Row) (bool, error) {
+	if loc.KeySpace != nil {
+		missing, err := loc.find(ctx, conn, loc.keySearch(), rows, slice.Indexes(len(rows)))
+		return len(missing) == 0, err
+	}
+	in := loc.Input(rowsql.Leading(rows, loc.Layout.KeyColumns))
+	own := loc.ownProbe()
+	// Unlike a search, this returns nothing for a key that is found.
+	result := in.Run(ctx, conn, fmt.Sprintf("select 1 from %s as wanted where not exists (select from %s as stored where %s offset 0)",
+		loc.WantedSQL(in), own.table, own.condition))
+	return len(result.Rows) == 0, result.Err
+}
+
+// ownProbe finds rows in the route's own table, and in no other of its key space.
+func (loc *locator) ownProbe() probe {
+	if space := loc.space.Load(); space != nil {
+		return probeOf(space.Tables[0])
+	}
+	table := loc.Name
+	if !loc.Partitioned && !loc.Hypertable {
+		table = "only " + table // the index does not cover tables that inherit from this one
+	}
+	return probe{table: table, columns: loc.Planned, condition: rowsql.KeyMatches(loc.Key, func(i int) string { return loc.Key.Parts[i].SQL() })}
+}

@@ -2,6 +2,8 @@ package sink_test
 
 import (
 	"testing"
+
+	"oncesink/sink/admin"
 )
 
 func TestAnIdentityColumnThatTheRouteNamesTakesTheRecordsValue(t *testing.T) {
@@ -32,7 +34,7 @@ func TestASequenceThatIsBehindItsColumnIsFoundAndRejectsNoRecord(t *testing.T) {
 		table := f.table("table: t")
 		wantLagging := func(want int) {
 			t.Helper()
-			if lagging, err := table.LaggingSequences(t.Context()); len(lagging) != want || err != nil {
+			if lagging, err := admin.LaggingSequences(t.Context(), f.db, table.Table); len(lagging) != want || err != nil {
 				t.Errorf("%s: got %v, %v", kind, lagging, err)
 			}
 		}

@@ -9,11 +9,11 @@ import (
 )
 
 // wantFates writes a batch, and checks its outcomes and that its counts agree with them.
-func (f *fixture) wantFates(table *sink.Table, want string, values ...string) {
+func (f *fixture) wantFates(table *planned, want string, values ...string) {
 	f.t.Helper()
 	result := f.put(table, values...)
 	var fates []string
-	for _, o := range f.answers(table, result.Parcels) {
+	for _, o := range f.answers(result.Outbox) {
 		if o.Code == sink.CodeDropped {
 			o.Outcome = o.Code
 		}

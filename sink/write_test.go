@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"oncesink/sink"
+	"oncesink/sink/catalog"
 )
 
 func init() {
@@ -93,7 +94,7 @@ func TestSometimesPresentFieldsAndUnusualColumnsStayOnTheFastWrite(t *testing.T)
 	}
 }
 
-func TestALostBetKeepsCopyAwayUntilRedisIsRightAgain(t *testing.T) {
+func TestWrongMarksKeepCopyAwayUntilRedisIsRightAgain(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, `create table t(id int primary key); insert into t select generate_series(0, 4)`)
 	table := f.table("table: t")
@@ -101,7 +102,7 @@ func TestALostBetKeepsCopyAwayUntilRedisIsRightAgain(t *testing.T) {
 	for id := range 8 {
 		b := f.batch(table, id, fmt.Sprintf(`{"id":%d}`, id))
 		result := f.write(table, b, marks(b, nothingSeen))
-		got = append(got, map[[2]bool]string{{true, false}: "fast", {false, true}: "lost", {}: "plain"}[[2]bool{result.Fast, result.LostBet}])
+		got = append(got, map[[2]bool]string{{true, false}: "fast", {false, true}: "lost", {}: "plain"}[[2]bool{result.Fast, result.MarksWrong}])
 	}
 	if want := "lost plain plain plain plain plain plain fast"; strings.Join(got, " ") != want {
 		t.Errorf("got %v, want %s", got, want)
@@ -204,7 +205,7 @@ func TestAnUnsuitableTableIsRefusedWithItsFix(t *testing.T) {
 		"table: absent":              `does not exist`,
 	} {
 		_, err := f.load(route)
-		if _, ok := errors.AsType[*sink.UnsuitableError](err); !ok || !strings.Contains(err.Error(), want) {
+		if _, ok := errors.AsType[*catalog.UnsuitableError](err); !ok || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", route, err, want)
 		}
 	}
@@ -226,9 +227,9 @@ func TestAShortRecordWithHugeExponentsMakesAShortRow(t *testing.T) {
 	f := newFixture(t, `create table t(id int primary key, n numeric(10,2)[], d interval[], m money[], r real[])`)
 	table := f.table("table: t, columns: {d: {epoch: ms}}")
 	for _, field := range []string{`"n":[1e131000]`, `"d":[1e999999]`, `"d":[1e-999999]`, `"m":[1e999999]`, `"r":[1e999999]`} {
-		for _, entry := range f.batch(table, 0, `{"id":1,`+field+`}`).Entries {
-			if len(entry.Row) > 200 {
-				t.Errorf("%s: a row of %d bytes", field, len(entry.Row))
+		for _, change := range f.batch(table, 0, `{"id":1,`+field+`}`).Changes {
+			if len(change.Row) > 200 {
+				t.Errorf("%s: a row of %d bytes", field, len(change.Row))
 			}
 		}
 	}

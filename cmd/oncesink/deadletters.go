@@ -14,6 +14,7 @@ import (
 	"oncesink/consumer/route"
 	"oncesink/internal/ui"
 	"oncesink/sink"
+	"oncesink/sink/admin"
 )
 
 func init() { commands = append(commands, deadLettersCommand) }
@@ -64,11 +65,11 @@ func (f *letterFlags) registerAll(cmd *cobra.Command) {
 }
 
 // filter returns the configuration, with only the chosen routes, and the filter.
-func (f *letterFlags) filter(cmd *cobra.Command) (cfg *config.Config, filter sink.LetterFilter, err error) {
+func (f *letterFlags) filter(cmd *cobra.Command) (cfg *config.Config, filter admin.LetterFilter, err error) {
 	if err := refuseEmpty(cmd, "reason", "route", "topic"); err != nil {
 		return nil, filter, err
 	}
-	filter = sink.LetterFilter{Topics: f.topics, Reason: f.reason, IDs: f.ids}
+	filter = admin.LetterFilter{Topics: f.topics, Reason: f.reason, IDs: f.ids}
 	if filter.Since, err = parseFlag(cmd, "since", repair.ParseTime); err != nil {
 		return nil, filter, err
 	}
@@ -88,7 +89,7 @@ func (f *letterFlags) filter(cmd *cobra.Command) (cfg *config.Config, filter sin
 }
 
 // withLetters gives work the database, the filter, and the chosen letters' counts by reason.
-func (f *letterFlags) withLetters(cmd *cobra.Command, work func(*sink.DB, sink.LetterFilter, []sink.ReasonCount) error) error {
+func (f *letterFlags) withLetters(cmd *cobra.Command, work func(*sink.DB, admin.LetterFilter, []admin.ReasonCount) error) error {
 	cfg, filter, err := f.filter(cmd)
 	if err != nil {
 		return err
@@ -101,21 +102,21 @@ func (f *letterFlags) withLetters(cmd *cobra.Command, work func(*sink.DB, sink.L
 	if err := db.Ping(cmd.Context()); err != nil {
 		return fmt.Errorf("postgres: %w", err)
 	}
-	reasons, err := db.DeadLetterReasons(cmd.Context(), filter)
+	reasons, err := admin.DeadLetterReasons(cmd.Context(), db, filter)
 	if err != nil {
 		return err
 	}
 	return work(db, filter, reasons)
 }
 
-func countLetters(reasons []sink.ReasonCount) (total int64) {
+func countLetters(reasons []admin.ReasonCount) (total int64) {
 	for _, r := range reasons {
 		total += r.Count
 	}
 	return total
 }
 
-func reasonsTable(reasons []sink.ReasonCount, width int) string {
+func reasonsTable(reasons []admin.ReasonCount, width int) string {
 	table := ui.NewTable("COUNT", "ROUTE", "CODE", "LAST", "REASON").AlignRight(0).Wrap(width)
 	for _, r := range reasons {
 		table.Row(ui.Count(r.Count), r.Route, r.Code, ui.Duration(time.Since(r.Last))+" ago", ui.Shorten(r.Reason, reasonWidth))
@@ -198,7 +199,7 @@ missing, and a replay brings their letters back.
   oncesink dead-letters purge -c oncesink.yaml --until 30d --yes`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return f.withLetters(cmd, func(db *sink.DB, filter sink.LetterFilter, reasons []sink.ReasonCount) error {
+			return f.withLetters(cmd, func(db *sink.DB, filter admin.LetterFilter, reasons []admin.ReasonCount) error {
 				purged, err := purge(cmd, db, filter, reasons, yes)
 				switch {
 				case err != nil:
@@ -219,7 +220,7 @@ missing, and a replay brings their letters back.
 	return cmd
 }
 
-func purge(cmd *cobra.Command, db *sink.DB, filter sink.LetterFilter, reasons []sink.ReasonCount, yes bool) (int64, error) {
+func purge(cmd *cobra.Command, db *sink.DB, filter admin.LetterFilter, reasons []admin.ReasonCount, yes bool) (int64, error) {
 	if len(reasons) == 0 {
 		return 0, nil
 	}
@@ -240,5 +241,5 @@ func purge(cmd *cobra.Command, db *sink.DB, filter sink.LetterFilter, reasons []
 			return 0, errors.New("nothing was deleted")
 		}
 	}
-	return db.PurgeDeadLetters(cmd.Context(), filter)
+	return admin.PurgeDeadLetters(cmd.Context(), db, filter)
 }

@@ -16,10 +16,9 @@ import (
 	"oncesink/config"
 	"oncesink/consumer/fetch"
 	"oncesink/internal/decode"
-	"oncesink/internal/mapping"
-	"oncesink/internal/row"
 	"oncesink/internal/ui"
 	"oncesink/sink"
+	"oncesink/sink/admin"
 )
 
 func init() { commands = append(commands, initCommand) }
@@ -180,7 +179,7 @@ func propose(ctx context.Context, cfg *config.Config, db *sink.DB, size int, log
 		return nil, err
 	}
 	if db != nil {
-		if in.Table, err = db.Outline(ctx, in.Route.Table); err != nil {
+		if in.Table, err = admin.ReadOutline(ctx, db, in.Route.Table); err != nil {
 			return nil, err
 		}
 	}
@@ -201,7 +200,7 @@ func propose(ctx context.Context, cfg *config.Config, db *sink.DB, size int, log
 	}
 	route := proposal.Route
 	if in.Table != nil && route.UniqueBy == config.UniqueByLedger {
-		if proposal.SQL, err = lookupIndexes(ctx, db, route, in); err != nil {
+		if proposal.SQL, err = lookupIndexes(ctx, db, route); err != nil {
 			return nil, err
 		}
 	}
@@ -219,14 +218,8 @@ func propose(ctx context.Context, cfg *config.Config, db *sink.DB, size int, log
 }
 
 // lookupIndexes returns the plain indexes that a ledger route's table lacks.
-func lookupIndexes(ctx context.Context, db *sink.DB, route config.Route, in infer.Input) (string, error) {
-	decoder, err := decode.NewDecoder(route, in.Limits, in.Registry)
-	if err != nil {
-		return "", err
-	}
-	table, err := db.LoadTable(ctx, route, func(columns []row.Column) (*mapping.Plan, error) {
-		return mapping.NewPlan(route, columns, decoder, nil)
-	})
+func lookupIndexes(ctx context.Context, db *sink.DB, route config.Route) (string, error) {
+	table, err := db.Describe(ctx, route)
 	if err != nil {
 		return "", err
 	}

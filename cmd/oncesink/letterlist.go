@@ -13,6 +13,7 @@ import (
 
 	"oncesink/internal/ui"
 	"oncesink/sink"
+	"oncesink/sink/admin"
 )
 
 type listFlags struct {
@@ -36,7 +37,7 @@ may quote the value that it refused.
   oncesink dead-letters list -c oncesink.yaml --id 41 --payloads`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return f.withLetters(cmd, func(db *sink.DB, filter sink.LetterFilter, reasons []sink.ReasonCount) error {
+			return f.withLetters(cmd, func(db *sink.DB, filter admin.LetterFilter, reasons []admin.ReasonCount) error {
 				list, err := f.list(cmd.Context(), db, filter, reasons)
 				if err != nil {
 					return err
@@ -58,9 +59,9 @@ may quote the value that it refused.
 }
 
 type letterList struct {
-	Total   int64              `json:"total"`
-	Reasons []sink.ReasonCount `json:"reasons"`
-	Letters []listedLetter     `json:"letters"`
+	Total   int64               `json:"total"`
+	Reasons []admin.ReasonCount `json:"reasons"`
+	Letters []listedLetter      `json:"letters"`
 	// OtherRoutes counts the letters that only --all would show.
 	OtherRoutes int64 `json:"of_other_routes"`
 }
@@ -113,9 +114,9 @@ func (p *payload) String() string {
 	return `\x` + hex.EncodeToString(p.Base64)
 }
 
-func (f *listFlags) list(ctx context.Context, db *sink.DB, filter sink.LetterFilter, reasons []sink.ReasonCount) (letterList, error) {
+func (f *listFlags) list(ctx context.Context, db *sink.DB, filter admin.LetterFilter, reasons []admin.ReasonCount) (letterList, error) {
 	list := letterList{Total: countLetters(reasons), Reasons: reasons, Letters: []listedLetter{}}
-	letters, err := db.DeadLetters(ctx, filter, int(f.limit), f.payloads)
+	letters, err := admin.NewestLetters(ctx, db, filter, int(f.limit), f.payloads)
 	for _, l := range letters {
 		r := l.Record
 		listed := listedLetter{
@@ -129,7 +130,7 @@ func (f *listFlags) list(ctx context.Context, db *sink.DB, filter sink.LetterFil
 		list.Letters = append(list.Letters, listed)
 	}
 	if err == nil && !f.all && len(f.routes) == 0 {
-		list.OtherRoutes, err = db.CountOtherLetters(ctx, filter)
+		list.OtherRoutes, err = admin.CountOtherLetters(ctx, db, filter)
 	}
 	return list, err
 }

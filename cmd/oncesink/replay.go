@@ -14,7 +14,7 @@ import (
 	"oncesink/consumer/repair/audit"
 	"oncesink/consumer/route"
 	"oncesink/internal/ui"
-	"oncesink/sink"
+	"oncesink/sink/admin"
 )
 
 func init() { commands = append(commands, replayCommand) }
@@ -147,7 +147,7 @@ func rangeRemoved(scope *repair.Scope) error {
 type letterCounts map[string]int64
 
 func lettersByRoute(ctx context.Context, c *repair.Repairer) (letterCounts, error) {
-	sources, err := c.DB.LetterSources(ctx, sink.LetterFilter{Routes: c.Config.Routes})
+	sources, err := admin.LetterSources(ctx, c.DB, admin.LetterFilter{Routes: c.Config.Routes})
 	counts := letterCounts{}
 	for _, source := range sources {
 		counts[source.Route] += source.Count

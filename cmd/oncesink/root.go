@@ -12,7 +12,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/logging"
-	"oncesink/sink"
+	"oncesink/sink/catalog"
 )
 
 // The exit statuses.
@@ -64,7 +64,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 
 // needsFixing reports whether the flags, the configuration or a table must change.
 func needsFixing(err error) bool {
-	return errors.As(err, new(usageError)) || errors.As(err, new(*config.Error)) || errors.As(err, new(*sink.UnsuitableError))
+	return errors.As(err, new(usageError)) || errors.As(err, new(*config.Error)) || errors.As(err, new(*catalog.UnsuitableError))
 }
 
 var (

@@ -11,7 +11,9 @@ import (
 
 	"oncesink/consumer/fetch"
 	"oncesink/consumer/route"
+	"oncesink/internal/record"
 	"oncesink/sink"
+	"oncesink/sink/admin"
 )
 
 // FillOptions says which columns to fill, and from what.
@@ -153,9 +155,9 @@ func (c *Repairer) newFill(ctx context.Context, opts FillOptions) (*columnFill, 
 	}
 	for _, r := range c.Routes {
 		table := r.Table()
-		columns, err := table.FillableColumns(ctx, opts.Columns)
+		columns, err := table.FillableColumns(opts.Columns)
 		if err == nil && !opts.DryRun {
-			err = table.CheckUpdateGrant(ctx, columns)
+			err = admin.CheckUpdateGrant(ctx, c.DB, table, columns)
 		}
 		if err != nil {
 			return nil, err
@@ -208,10 +210,10 @@ func (f *columnFill) process(ctx context.Context, b *fetch.Batch) error {
 
 // fillPlan is what a batch calls for. It changes the fill's state only once it is committed.
 type fillPlan struct {
-	// chosen are the entries that have a value for a NULL of their row.
-	chosen []sink.Entry
-	// decided are the rows that met their record, by that record's entry.
-	decided   map[uint64]sink.Entry
+	// chosen are the changes that have a value for a NULL of their row.
+	chosen []sink.Change
+	// decided are the rows that met their record, by that record's change.
+	decided   map[uint64]sink.Change
 	unmatched []uint64
 	// unfinished are decided rows that keep a NULL.
 	unfinished []uint64
@@ -236,12 +238,13 @@ func (f *columnFill) fillRoute(ctx context.Context, r *route.Route, b *fetch.Bat
 
 	result := sink.Filled{Rows: len(plan.chosen)}
 	if !f.dryRun {
-		write := sink.Batch{Stream: b.Stream, Entries: plan.chosen}
+		write := sink.Batch{Stream: b.Stream, Changes: plan.chosen}
 		if !f.pinned {
 			write.Advances = b.Advances
 		}
 		write.Sort(seen.Table.Plan.KeyColumns)
-		if result, err = seen.Table.FillNulls(ctx, &write, state.Columns); err != nil {
+		filler := f.consumer.DB.NewNullFiller(seen.Table.Table, seen.Table.Layout)
+		if result, err = filler.Fill(ctx, &write, state.Columns); err != nil {
 			return route.BlamePostgres(err)
 		}
 		f.pinned = f.pinned || len(result.Refused) > 0
@@ -256,18 +259,18 @@ func (f *columnFill) fillRoute(ctx context.Context, r *route.Route, b *fetch.Bat
 
 // plan finds, for each row with a NULL, the record that made it.
 func (f *columnFill) plan(state *routeFill, seen route.Inspected) fillPlan {
-	plan := fillPlan{decided: map[uint64]sink.Entry{}}
+	plan := fillPlan{decided: map[uint64]sink.Change{}}
 	table := xxh3.HashString(seen.Table.Name)
-	for i, entry := range seen.Entries {
+	for i, change := range seen.Changes {
 		found := seen.Found[i]
-		if _, dead := seen.Letters[entry.Record]; dead {
+		if _, dead := seen.Letters.Of(change.Record); dead {
 			continue
 		}
 		if found.Count == 0 {
 			plan.noRow++
 			continue
 		}
-		valued := seen.Table.Valued(entry.Row, state.Columns)
+		valued := seen.Table.Layout.Valued(change.Row, state.Columns)
 		fills := 0
 		for _, column := range valued {
 			state.valued[column] = true
@@ -285,9 +288,9 @@ func (f *columnFill) plan(state *routeFill, seen route.Inspected) fillPlan {
 		case len(found.Nulls) == 0 || settled || decided:
 		case f.secondPass && f.unmatched[id] == nil:
 		case f.secondPass || len(found.Differs) == 0:
-			plan.decided[id] = entry
+			plan.decided[id] = change
 			if fills > 0 {
-				plan.chosen = append(plan.chosen, entry)
+				plan.chosen = append(plan.chosen, change)
 			}
 			if fills < len(found.Nulls) {
 				plan.unfinished = append(plan.unfinished, id)
@@ -299,7 +302,7 @@ func (f *columnFill) plan(state *routeFill, seen route.Inspected) fillPlan {
 	plan.unmatched = slices.DeleteFunc(plan.unmatched, func(id uint64) bool { return plan.decided[id].Record != nil })
 	for _, rejected := range seen.Rejected {
 		// With no dead letter, the record was accepted once, and today's mapping refuses it.
-		if _, dead := seen.Letters[rejected.Record]; !dead && !f.secondPass {
+		if _, dead := seen.Letters.Of(rejected.Record); !dead && !f.secondPass {
 			plan.refused = append(plan.refused, rejected)
 		}
 	}
@@ -308,17 +311,17 @@ func (f *columnFill) plan(state *routeFill, seen route.Inspected) fillPlan {
 
 // record takes a committed plan into the state and the counts.
 func (f *columnFill) record(state *routeFill, plan fillPlan, result sink.Filled) {
-	refused := map[*kgo.Record]bool{}
+	refused := map[record.ID]bool{}
 	for _, r := range slices.Concat(plan.refused, result.Refused) {
-		refused[r.Record] = true
+		refused[record.IDOf(r.Record)] = true
 		state.Refused++
 		if len(state.Refusals) < listedRefusals {
 			state.Refusals = append(state.Refusals, Refusal{r.Record.Topic, r.Record.Partition, r.Record.Offset, r.Code, r.Reason})
 		}
 	}
-	for id, entry := range plan.decided {
+	for id, change := range plan.decided {
 		delete(f.unmatched, id)
-		if f.dryRun || refused[entry.Record] {
+		if f.dryRun || refused[record.IDOf(change.Record)] {
 			f.settled[id] = struct{}{}
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"oncesink/consumer/route"
 	"oncesink/internal/kafka"
 	"oncesink/sink"
+	"oncesink/sink/catalog"
 )
 
 // InspectOptions says what to compare with the tables.
@@ -28,7 +29,7 @@ type InspectOptions struct {
 }
 
 // Tables returns the routes' tables, in the order of the configuration.
-func (c *Repairer) Tables() []*sink.Table { return route.Tables(c.Routes) }
+func (c *Repairer) Tables() []*catalog.Table { return route.Tables(c.Routes) }
 
 // Inspect decodes a selection as Run would, and looks its records up instead of
 // storing them. It shows visit each record once, each partition in order and
@@ -46,8 +47,8 @@ func (c *Repairer) Inspect(ctx context.Context, opts InspectOptions, visit func(
 	return scope, t.run(ctx)
 }
 
-// Reinspect is Inspect for a scope that has been inspected, and looks up only the entries that keep accepts.
-func (c *Repairer) Reinspect(ctx context.Context, scope *Scope, opts InspectOptions, keep route.EntryFilter, visit func(route.Inspected)) error {
+// Reinspect is Inspect for a scope that has been inspected, and looks up only the changes that keep accepts.
+func (c *Repairer) Reinspect(ctx context.Context, scope *Scope, opts InspectOptions, keep route.ChangeFilter, visit func(route.Inspected)) error {
 	t := traversal{Repairer: c, scope: scope, label: "verify, second pass", progress: opts.Progress}
 	t.process = c.inspector(ctx, opts, keep, visit)
 	return t.runAgain(ctx)
@@ -84,11 +85,11 @@ func (c *Repairer) Losses(ctx context.Context, sel Selection) ([]sink.Loss, erro
 }
 
 // inspector never calls keep during a visit.
-func (c *Repairer) inspector(ctx context.Context, opts InspectOptions, keep route.EntryFilter, visit func(route.Inspected)) processFunc {
+func (c *Repairer) inspector(ctx context.Context, opts InspectOptions, keep route.ChangeFilter, visit func(route.Inspected)) processFunc {
 	var turn sync.RWMutex
-	var narrow route.EntryFilter
+	var narrow route.ChangeFilter
 	if keep != nil {
-		narrow = func(table *sink.Table, e sink.Entry) bool {
+		narrow = func(table *route.Planned, e sink.Change) bool {
 			turn.RLock()
 			defer turn.RUnlock()
 			return keep(table, e)

@@ -8,15 +8,15 @@ import (
 
 	"oncesink/consumer/route"
 	"oncesink/internal/hold"
-	"oncesink/sink"
+	"oncesink/sink/admin"
 )
 
 // Retry takes the filter's dead letters through the normal write, in offset
 // order. A letter goes in the transaction that settles its record, and one that
 // is rejected again keeps its place. Retry returns what it did even with an error.
-func (c *Repairer) Retry(ctx context.Context, filter sink.LetterFilter, progress Progress) ([]route.Result, error) {
+func (c *Repairer) Retry(ctx context.Context, filter admin.LetterFilter, progress Progress) ([]route.Result, error) {
 	filter.Routes = c.Config.Routes
-	sources, err := c.DB.LetterSources(ctx, filter)
+	sources, err := admin.LetterSources(ctx, c.DB, filter)
 	if err == nil && len(sources) > 0 {
 		err = c.prepareWrites(ctx)
 	}
@@ -36,7 +36,7 @@ func (c *Repairer) Retry(ctx context.Context, filter sink.LetterFilter, progress
 	return c.CountsByRoute(), nil
 }
 
-func (c *Repairer) retrySource(ctx context.Context, source sink.LetterSource, progress Progress) error {
+func (c *Repairer) retrySource(ctx context.Context, source admin.LetterSource, progress Progress) error {
 	r := c.Routes[slices.IndexFunc(c.Routes, func(r *route.Route) bool { return r.Config.Name == source.Route })]
 	source.Stream.Group = r.Group
 	var after *kgo.Record
@@ -49,7 +49,7 @@ func (c *Repairer) retrySource(ctx context.Context, source sink.LetterSource, pr
 		}
 		failed = true
 		for ; ; moved = true {
-			letters, err := c.DB.NextLetters(ctx, source, after, c.Config.Batch)
+			letters, err := admin.NextLetters(ctx, c.DB, source, after, c.Config.Batch)
 			if len(letters) == 0 || err != nil {
 				return moved, hold.Blame(hold.Postgres, err)
 			}

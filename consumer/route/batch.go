@@ -89,7 +89,7 @@ func (t *target) addRow(ctx context.Context, reader *decode.Reader) {
 	start := len(t.rows)
 	var err error
 	if t.rows, err = t.encoder.AppendRead(ctx, t.rows, reader); err == nil {
-		t.Entries = append(t.Entries, sink.Entry{Record: record, Row: t.rows[start:]})
+		t.Changes = append(t.Changes, sink.Change{Op: sink.Insert, Record: record, Row: t.rows[start:]})
 	} else if rejected, ok := errors.AsType[*decode.RejectError](err); ok {
 		t.Rejected = append(t.Rejected, sink.Rejection{Record: record, Code: sink.CodeDecode, Column: rejected.Column, Reason: rejected.Error()})
 	} else if errors.Is(err, decode.ErrSkip) {
@@ -101,7 +101,7 @@ func (t *target) addRow(ctx context.Context, reader *decode.Reader) {
 
 // mark asks Redis which keys it has seen. No answer is no failure: it only changes the way of writing.
 func (t *target) mark(ctx context.Context) error {
-	if t.route.cache == nil || !t.table.WantsMarks() || t.Keys() == 0 {
+	if t.route.cache == nil || !t.table.writer.WantsMarks() || t.Keys() == 0 {
 		return nil
 	}
 	defer t.route.stats.timed("mark", time.Now())
@@ -109,7 +109,7 @@ func (t *target) mark(ctx context.Context) error {
 	for i := range t.Keys() {
 		t.digests = append(t.digests, xxh3.Hash(t.Key(i)))
 	}
-	t.marks = t.route.cache.Mark(ctx, t.table.KeySpace(), t.digests)
+	t.marks = t.route.cache.Mark(ctx, t.table.KeySpaceID(), t.digests)
 	t.route.stats.marked(t.Keys(), t.marks)
 	return nil
 }
@@ -123,19 +123,19 @@ func (t *target) write(ctx context.Context) error {
 	defer t.marks.Release() // younger batches wait for the rows, not for Kafka
 	var marks *sink.Marks
 	if t.marks != nil {
-		marks = &sink.Marks{Seen: t.marks.Seen, Wait: t.marks.Wait, Release: t.marks.Release}
+		marks = &sink.Marks{Seen: t.marks.Seen, Lock: t.marks}
 	}
-	result, err := t.table.Write(ctx, &t.Batch, marks)
+	result, err := t.table.writer.Write(ctx, &t.Batch, marks)
 	if errors.Is(err, sink.ErrTableChanged) {
 		if err = t.decodeAgain(ctx); err == nil {
-			result, err = t.table.Write(ctx, &t.Batch, nil)
+			result, err = t.table.writer.Write(ctx, &t.Batch, nil)
 		}
 	}
 	if err != nil {
 		return BlamePostgres(err)
 	}
 	t.route.stats.committed(t.read, t.skipped, result)
-	t.parcels = result.Parcels
+	t.outbox = result.Outbox
 	return nil
 }
 
@@ -149,4 +149,4 @@ func (t *target) decodeAgain(ctx context.Context) error {
 }
 
 // publish sends Kafka the outcomes and dead letters that the write left in the outbox.
-func (t *target) publish(ctx context.Context) error { return t.route.deliver(ctx, t.parcels) }
+func (t *target) publish(ctx context.Context) error { return t.route.deliver(ctx, t.outbox) }

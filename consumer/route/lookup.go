@@ -9,29 +9,30 @@ import (
 
 	"oncesink/internal/position"
 	"oncesink/sink"
+	"oncesink/sink/admin"
 )
 
 // Inspected is one route's view of a batch, beside what Postgres holds of it.
 // Its rows are valid only during the visit.
 type Inspected struct {
 	Route string
-	Table *sink.Table
-	// Found runs parallel to Entries.
-	Entries []sink.Entry
+	Table *Planned
+	// Found runs parallel to Changes.
+	Changes []sink.Change
 	Found   []sink.Found
 	// Rejected are the records that could not be decoded.
 	Rejected []sink.Rejection
 	Skipped  int
 	// Letters has the stored dead letters of the batch's records.
-	Letters map[*kgo.Record]sink.Letter
+	Letters admin.Letters
 }
 
-// EntryFilter chooses the entries that are looked up.
-type EntryFilter func(*sink.Table, sink.Entry) bool
+// ChangeFilter chooses the changes that are looked up.
+type ChangeFilter func(*Planned, sink.Change) bool
 
 // Inspect decodes records as Store would, and looks them up in each route's table instead of storing them.
 // A nil keep chooses all. The result is valid until release is called, which the caller must do even after an error.
-func Inspect(ctx context.Context, stream position.Stream, records []*kgo.Record, routes []*Route, opts sink.LookupOptions, keep EntryFilter,
+func Inspect(ctx context.Context, stream position.Stream, records []*kgo.Record, routes []*Route, opts sink.LookupOptions, keep ChangeFilter,
 ) (seen []Inspected, release func(), err error) {
 	targets := newTargets(stream, records, routes)
 	targets.decode(ctx)
@@ -48,16 +49,16 @@ func Inspect(ctx context.Context, stream position.Stream, records []*kgo.Record,
 	return seen, targets.release, targets.failure()
 }
 
-func (t *target) inspect(ctx context.Context, opts sink.LookupOptions, keep EntryFilter) (Inspected, error) {
+func (t *target) inspect(ctx context.Context, opts sink.LookupOptions, keep ChangeFilter) (Inspected, error) {
 	if keep != nil {
-		t.Entries = slices.DeleteFunc(t.Entries, func(e sink.Entry) bool { return !keep(t.table.Table, e) })
+		t.Changes = slices.DeleteFunc(t.Changes, func(e sink.Change) bool { return !keep(t.table, e) })
 		t.Sort(t.table.Plan.KeyColumns)
 	}
 	// Letters come first: a retry that removes one meanwhile has stored its row by then.
-	letters, err := t.table.LettersOf(ctx, t.Stream, t.records)
+	letters, err := admin.LettersOf(ctx, t.route.db, t.table.Name, t.Stream, t.records)
 	if err != nil {
 		return Inspected{}, err
 	}
-	found, err := t.table.LookupBatch(ctx, &t.Batch, opts)
-	return Inspected{t.route.Config.Name, t.table.Table, t.Entries, found, t.Rejected, t.skipped, letters}, err
+	found, err := t.table.Finder.Lookup(ctx, &t.Batch, opts)
+	return Inspected{t.route.Config.Name, t.table, t.Changes, found, t.Rejected, t.skipped, letters}, err
 }

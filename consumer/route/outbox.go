@@ -18,40 +18,48 @@ import (
 	"oncesink/sink"
 )
 
-// A batch publishes its own parcels before it counts as stored, and a partition's
-// leftovers are published before it resumes. So offsets are committed only behind
-// answers, and while Kafka takes none the outbox does not grow. Sweeps find what is
-// left by those who never come back, such as an interrupted retry of dead letters.
+// A batch publishes its own entries before it counts as stored, and a partition's
+// leftovers are published before it resumes. So an offset is committed only once its
+// messages are in Kafka, and while Kafka takes none the outbox does not grow. Sweeps find
+// what no partition's next owner would, such as the entries of an interrupted retry of dead letters.
 const (
 	sweepEvery = 15 * time.Second
-	// lastSweepGrace is how long a member that stops lets the others publish their own parcels.
+	// lastSweepGrace is how long a member that stops lets the others publish their own entries.
 	lastSweepGrace   = 500 * time.Millisecond
 	lastSweepTimeout = 4 * time.Second
 )
 
-// deliver publishes parcels, and takes each out of the outbox once Kafka has it.
-func (r *Route) deliver(ctx context.Context, parcels []sink.Parcel) error {
-	if len(parcels) == 0 {
+// deliver publishes entries, and takes each out of the outbox once Kafka has it.
+func (r *Route) deliver(ctx context.Context, entries []sink.OutboxEntry) error {
+	if len(entries) == 0 {
 		return nil
 	}
 	defer r.stats.timed("publish", time.Now())
-	table := r.table.Load()
-	for _, parcel := range parcels {
-		messages, err := table.Unpack(ctx, parcel)
+	outbox := r.db.Outbox()
+	for _, entry := range entries {
+		topic := entry.Kind.Topic(r.Config)
+		packed, err := outbox.Read(ctx, entry)
 		if err != nil {
 			return hold.Blame(hold.Postgres, err)
 		}
-		if err := r.publish(ctx, parcel.Kind, messages); err != nil {
-			return hold.Blame(hold.Kafka, fmt.Errorf("route %s: publish to the topic %s (%s): %w", r.Config.Name, parcel.Kind.Topic(r.Config), parcel.Kind, err))
+		if packed == nil {
+			continue
 		}
-		if err := table.Delivered(ctx, parcel); err != nil {
+		messages, err := message.Unpack(packed, topic)
+		if err != nil {
+			return hold.Blame(hold.Postgres, fmt.Errorf("the outbox's row %s is damaged: %w", entry, err))
+		}
+		if err := r.publish(ctx, entry.Kind, messages); err != nil {
+			return hold.Blame(hold.Kafka, fmt.Errorf("route %s: publish to the topic %s (%s): %w", r.Config.Name, topic, entry.Kind, err))
+		}
+		if err := outbox.Remove(ctx, entry); err != nil {
 			return hold.Blame(hold.Postgres, err)
 		}
 	}
 	return nil
 }
 
-func (r *Route) publish(ctx context.Context, kind sink.ParcelKind, messages []*kgo.Record) error {
+func (r *Route) publish(ctx context.Context, kind sink.MessageKind, messages []*kgo.Record) error {
 	shrink := message.ShrinkOutcome
 	if kind == sink.DeadLetters {
 		shrink = message.ShrinkDeadLetter
@@ -68,49 +76,49 @@ func (r *Route) publish(ctx context.Context, kind sink.ParcelKind, messages []*k
 	return err
 }
 
-// leftovers lists the route's parcels.
-func (r *Route) leftovers(ctx context.Context) ([]sink.Parcel, error) {
+// leftovers lists the route's entries.
+func (r *Route) leftovers(ctx context.Context) ([]sink.OutboxEntry, error) {
 	if !r.Config.Publishes() || r.table.Load() == nil {
 		return nil, nil
 	}
-	parcels, err := r.table.Load().Parcels(ctx, r.Group)
-	return parcels, hold.Blame(hold.Postgres, err)
+	entries, err := r.db.Outbox().Entries(ctx, r.Group, r.Table())
+	return entries, hold.Blame(hold.Postgres, err)
 }
 
 // DeliverLeftovers publishes what was committed for the partitions and not published.
 // It must follow their claim, so that no earlier owner can still add to that.
 func (r *Route) DeliverLeftovers(ctx context.Context, topic string, partitions []int32) error {
-	parcels, err := r.leftovers(ctx)
+	entries, err := r.leftovers(ctx)
 	if err != nil {
 		return err
 	}
-	return r.deliver(ctx, slices.DeleteFunc(parcels, func(p sink.Parcel) bool {
-		return p.Topic != topic || !slices.ContainsFunc(p.Partitions, func(id int32) bool { return slices.Contains(partitions, id) })
+	return r.deliver(ctx, slices.DeleteFunc(entries, func(e sink.OutboxEntry) bool {
+		return e.Topic != topic || !slices.ContainsFunc(e.Partitions, func(id int32) bool { return slices.Contains(partitions, id) })
 	}))
 }
 
-// DeliverAll publishes all of the route's parcels.
+// DeliverAll publishes all of the route's entries.
 func (r *Route) DeliverAll(ctx context.Context) error {
-	parcels, err := r.leftovers(ctx)
+	entries, err := r.leftovers(ctx)
 	if err != nil {
 		return err
 	}
-	return r.deliver(ctx, parcels)
+	return r.deliver(ctx, entries)
 }
 
-// sweep publishes the parcels that stay in the outbox for all of grace.
+// sweep publishes the entries that stay in the outbox for all of grace.
 func (s *Set) sweep(ctx context.Context, grace time.Duration) error {
-	parcels := make([][]sink.Parcel, len(s.Routes))
+	entries := make([][]sink.OutboxEntry, len(s.Routes))
 	var errs []error
 	for i, r := range s.Routes {
 		var err error
-		parcels[i], err = r.leftovers(ctx)
+		entries[i], err = r.leftovers(ctx)
 		errs = append(errs, err)
 	}
-	if len(slices.Concat(parcels...)) > 0 {
+	if len(slices.Concat(entries...)) > 0 {
 		wake.Sleep(ctx, grace)
 		for i, r := range s.Routes {
-			errs = append(errs, r.deliver(ctx, parcels[i]))
+			errs = append(errs, r.deliver(ctx, entries[i]))
 		}
 	}
 	return errors.Join(errs...)

@@ -14,6 +14,7 @@ import (
 	"oncesink/internal/mapping"
 	"oncesink/internal/row"
 	"oncesink/sink"
+	"oncesink/sink/catalog"
 )
 
 // Route takes records to one table.
@@ -22,20 +23,25 @@ type Route struct {
 	db     *sink.DB
 	cache  *dedupe.Cache
 	// publishers connect only if they are used.
-	publishers map[sink.ParcelKind]*publisher
+	publishers map[sink.MessageKind]*publisher
 	// Group is the live group, which owns what the route has in the outbox.
 	Group   string
 	decoder *decode.Decoder
 	// readers are shared with the routes that decode records alike.
 	readers *sync.Pool
-	table   atomic.Pointer[plannedTable]
+	table   atomic.Pointer[Planned]
 	stats   *routeStats
 	Log     *zap.Logger
 }
 
-// plannedTable is a table with the encoders made for its plan.
-type plannedTable struct {
-	*sink.Table
+// Planned is a table's description, with the plan for it and what takes that plan's rows.
+type Planned struct {
+	*catalog.Table
+	Plan   *mapping.Plan
+	Layout row.Layout
+	Finder *sink.Finder
+
+	writer   *sink.Writer
 	encoders sync.Pool
 }
 
@@ -53,42 +59,49 @@ func newRoute(s *Set, cfg config.Route, registry *decode.Registry) (*Route, erro
 	log := s.Log.With(zap.String("route", cfg.Name))
 	return &Route{
 		Config: cfg, db: s.DB, cache: s.Cache, Group: s.Config.Kafka.Group,
-		publishers: map[sink.ParcelKind]*publisher{sink.Outcomes: newPublisher(s.Connection), sink.DeadLetters: newPublisher(s.Connection)},
+		publishers: map[sink.MessageKind]*publisher{sink.Outcomes: newPublisher(s.Connection), sink.DeadLetters: newPublisher(s.Connection)},
 		decoder:    decoder, readers: readers, stats: newRouteStats(cfg.Name, s.Metrics, log), Log: log,
 	}, nil
 }
 
-// Reload reads the table from the catalog, and plans for it if it has changed.
-func (r *Route) Reload(ctx context.Context) (*sink.Table, error) {
-	table, err := r.db.LoadTable(ctx, r.Config, func(columns []row.Column) (*mapping.Plan, error) {
-		return mapping.NewPlan(r.Config, columns, r.decoder, r.stats.unmapped)
-	})
+// Reload describes the table, and if it has changed, plans for it and asks for a new writer.
+func (r *Route) Reload(ctx context.Context) (*catalog.Table, error) {
+	table, err := r.db.Describe(ctx, r.Config)
 	if err != nil {
 		return nil, err
 	}
-	if old := r.table.Load(); old != nil {
-		if old.Same(table) {
-			return old.Table, nil
-		}
+	old := r.table.Load()
+	if old != nil && old.writer.Serves(table) {
+		return old.Table, nil
+	}
+	plan, err := mapping.NewPlan(r.Config, table.RowColumns(), r.decoder, r.stats.unmapped)
+	if err != nil {
+		return nil, table.Unplannable(err)
+	}
+	if old != nil {
 		r.Log.Info("the table changed", zap.String("table", table.Name))
 	}
 	for _, sql := range table.MissingIndexes() {
 		r.Log.Warn("no index finds the rows of duplicates, so each lookup reads the whole table", zap.String("fix", sql))
 	}
-	planned := &plannedTable{Table: table}
-	planned.encoders.New = func() any { return table.Plan.NewEncoder() }
-	r.table.Store(planned)
+	layout := plan.Layout()
+	r.table.Store(&Planned{
+		Table: table, Plan: plan, Layout: layout,
+		Finder:   r.db.NewFinder(table, layout),
+		writer:   r.db.NewWriter(table, layout),
+		encoders: sync.Pool{New: func() any { return plan.NewEncoder() }},
+	})
 	return table, nil
 }
 
 // Prepare does what the table's first use takes, such as filling its ledger, which a write would otherwise wait for.
 func (r *Route) Prepare(ctx context.Context) error {
 	table, start := r.table.Load(), time.Now()
-	filling := table.NeedsFill()
+	filling := table.writer.NeedsFill()
 	if filling {
 		r.Log.Info("filling the ledger from the table's rows", zap.String("table", table.Name))
 	}
-	if err := table.Prepare(ctx); err != nil {
+	if err := table.writer.Prepare(ctx); err != nil {
 		return err
 	}
 	if filling {
@@ -109,7 +122,7 @@ func (r *Route) Unmatched() []mapping.Unmatched {
 func (r *Route) Silence() { r.stats.log = zap.NewNop() }
 
 // Table returns the table as it was last described, or nil if it never was.
-func (r *Route) Table() *sink.Table {
+func (r *Route) Table() *catalog.Table {
 	if planned := r.table.Load(); planned != nil {
 		return planned.Table
 	}

@@ -17,6 +17,7 @@ import (
 	"oncesink/internal/metrics"
 	"oncesink/internal/position"
 	"oncesink/sink"
+	"oncesink/sink/catalog"
 )
 
 // Set is the routes of a configuration, with the connections that they share.
@@ -136,8 +137,8 @@ func (s *Set) Totals() (total Counts) {
 }
 
 // Tables returns the routes' tables as they were last described.
-func Tables(routes []*Route) []*sink.Table {
-	tables := make([]*sink.Table, len(routes))
+func Tables(routes []*Route) []*catalog.Table {
+	tables := make([]*catalog.Table, len(routes))
 	for i, r := range routes {
 		tables[i] = r.table.Load().Table
 	}

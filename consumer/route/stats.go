@@ -109,7 +109,7 @@ func (s *routeStats) committed(read, skipped int, result sink.Result) {
 		kind = "fast"
 	}
 	s.metrics.Writes.WithLabelValues(s.name, kind).Inc()
-	if result.LostBet {
+	if result.MarksWrong {
 		s.metrics.LostBets.WithLabelValues(s.name).Inc()
 	}
 

@@ -19,7 +19,7 @@ import (
 func NewFlow(stream position.Stream, routes []*Route, process func(context.Context, *fetch.Batch) error) *fetch.Flow {
 	flow := &fetch.Flow{Stream: stream, Tables: len(routes), Process: process}
 	for _, r := range routes {
-		flow.Columns += len(r.Table().Plan.Columns)
+		flow.Columns += len(r.table.Load().Plan.Columns)
 	}
 	return flow
 }
@@ -33,15 +33,15 @@ type target struct {
 	// err ends the target's part in the batch.
 	err error
 
-	table   *plannedTable
+	table   *Planned
 	encoder *mapping.Encoder
 	sink.Batch
 	// read counts the records that are new to the table, and skipped those of them that make no row.
 	read, skipped int
 	marks         *dedupe.Marks
-	parcels       []sink.Parcel
+	outbox        []sink.OutboxEntry
 
-	// rows backs the entries' rows.
+	// rows backs the changes' rows.
 	rows    []byte
 	digests []uint64
 }
@@ -66,7 +66,7 @@ func newTargets(stream position.Stream, records []*kgo.Record, routes []*Route) 
 func (all targets) release() {
 	for _, t := range all {
 		t.marks.Release()
-		clear(t.Entries)
+		clear(t.Changes)
 		t.Advances, t.Rejected, t.Retried = nil, nil, nil
 		*t = target{Batch: t.Batch, rows: t.rows, digests: t.digests}
 		targetPool.Put(t)
@@ -150,7 +150,7 @@ func (t *target) beginRows() {
 	t.table = t.route.table.Load()
 	t.encoder = t.table.encoders.Get().(*mapping.Encoder)
 	t.encoder.SetTopicID(t.Stream.TopicID)
-	t.Entries, t.Rejected, t.rows = t.Entries[:0], nil, t.rows[:0]
+	t.Changes, t.Rejected, t.rows = t.Changes[:0], nil, t.rows[:0]
 	t.read, t.skipped = 0, 0
 }
 
@@ -160,9 +160,9 @@ func (t *target) endRows() {
 	t.table.encoders.Put(t.encoder)
 	// Rows made before the buffer last grew would keep its old copies alive.
 	rest := t.rows
-	for i := range t.Entries {
-		size := len(t.Entries[i].Row)
-		t.Entries[i].Row, rest = rest[:size], rest[size:]
+	for i := range t.Changes {
+		size := len(t.Changes[i].Row)
+		t.Changes[i].Row, rest = rest[:size], rest[size:]
 	}
 	t.Sort(t.table.Plan.KeyColumns)
 }

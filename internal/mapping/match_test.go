@@ -9,6 +9,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/decode"
+	"oncesink/internal/row"
 )
 
 func TestKeysOfAMapAreNeverReported(t *testing.T) {
@@ -18,7 +19,7 @@ func TestKeysOfAMapAreNeverReported(t *testing.T) {
 		t.Fatal(err)
 	}
 	var reported []string
-	columns := []Column{{Name: "x", Type: base(pgtype.Int4OID)}, {Name: "y", Type: base(pgtype.Int4OID)}}
+	columns := []row.Column{{Name: "x", Type: base(pgtype.Int4OID)}, {Name: "y", Type: base(pgtype.Int4OID)}}
 	plan, err := NewPlan(route, columns, decoder, func(field string) { reported = append(reported, field) })
 	if err != nil {
 		t.Fatal(err)

@@ -20,9 +20,6 @@ type Plan struct {
 	// Columns are those that are not generated: the key's first, each group in table order.
 	Columns    []Planned
 	KeyColumns int
-	// Missing lists, sorted, the route's columns entries that name no column of
-	// the table: a mistake, or a column that has been dropped.
-	Missing []string
 
 	decoder *decode.Decoder
 	layout  layout
@@ -83,12 +80,6 @@ func NewPlan(route config.Route, columns []row.Column, dec *decode.Decoder, unma
 		return nil, err
 	}
 	p.Columns, p.KeyColumns = append(keys, others...), len(keys)
-	for name := range route.Columns {
-		if !slices.ContainsFunc(columns, func(c row.Column) bool { return c.Name == name }) {
-			p.Missing = append(p.Missing, name)
-		}
-	}
-	slices.Sort(p.Missing)
 	p.changes = planChanges(p.Columns)
 	for i := range p.Columns {
 		if column := &p.Columns[i]; route.Columns[column.Name].From != "" {

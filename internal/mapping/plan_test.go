@@ -176,13 +176,6 @@ func TestUnmappedFieldsAreReportedUnderBoundedNames(t *testing.T) {
 	}
 }
 
-func TestAnEntryWithNoColumnIsListed(t *testing.T) {
-	plan := newPlan(t, from("gone", "value.x", "v", "value.y", "also", "key"), textColumns("v")...)
-	if want := []string{"also", "gone"}; !slices.Equal(plan.Missing, want) {
-		t.Errorf("Missing is %v, want %v", plan.Missing, want)
-	}
-}
-
 func TestAPlanThatCannotWorkSaysWhatToDo(t *testing.T) {
 	text := base(pgtype.TextOID)
 	for want, c := range map[string]struct {

@@ -70,8 +70,8 @@ const headerPrefix = "oncesink."
 // DeadLetter says why a record was rejected.
 type DeadLetter struct{ Route, Table, Code, Column, Reason string }
 
-// Of returns the record as it came, with the letter and the record's coordinates in further headers.
-func (d DeadLetter) Of(r *kgo.Record) kmsg.Record {
+// of returns the record as it came, with the letter and the record's coordinates in further headers.
+func (d DeadLetter) of(r *kgo.Record) kmsg.Record {
 	letter := kmsg.Record{Key: r.Key, Value: r.Value}
 	for _, h := range r.Headers {
 		letter.Headers = append(letter.Headers, kmsg.Header{Key: h.Key, Value: h.Value})

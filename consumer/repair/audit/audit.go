@@ -16,6 +16,8 @@ import (
 	"oncesink/internal/mapping"
 	"oncesink/internal/row"
 	"oncesink/sink"
+	"oncesink/sink/admin"
+	"oncesink/sink/catalog"
 )
 
 // Report is the result of an audit.
@@ -105,7 +107,7 @@ func Verify(ctx context.Context, c *repair.Repairer, routes []config.Route, opts
 	}
 	for i, r := range report.Routes {
 		if routes[i].UniqueBy == config.UniqueByLedger {
-			if err := r.findRepeated(ctx, c.Tables()[i], opts.Limit); err != nil {
+			if err := r.findRepeated(ctx, c.DB, c.Tables()[i], opts.Limit); err != nil {
 				return nil, fmt.Errorf("table %s: look for keys stored twice: %w", r.Table, err)
 			}
 		}
@@ -151,7 +153,7 @@ func inspect(ctx context.Context, c *repair.Repairer, routes []config.Route, opt
 	}
 	report.Scope, err = c.Inspect(ctx, opts, func(b route.Inspected) {
 		r := report.route(b.Route)
-		r.Records += int64(len(b.Entries) + len(b.Rejected) + b.Skipped)
+		r.Records += int64(len(b.Changes) + len(b.Rejected) + b.Skipped)
 		r.Skipped += int64(b.Skipped)
 		tally(r, b)
 	})
@@ -168,27 +170,27 @@ func (report *Report) route(name string) *Route {
 }
 
 func (r *Route) verify(b route.Inspected) {
-	for i, entry := range b.Entries {
+	for i, change := range b.Changes {
 		found := b.Found[i]
-		switch letter, dead := b.Letters[entry.Record]; {
+		switch letter, dead := b.Letters.Of(change.Record); {
 		case found.Count > 0 && len(found.Differs) == 0:
 			r.Stored++
 		case dead:
-			r.addLetter(entry.Record, letter)
+			r.addLetter(change.Record, letter)
 		case found.Count > 0:
-			if f := r.Different.add(entry.Record); f != nil {
-				f.Key, f.Columns = keyOf(b.Table.Plan, entry.Row), found.Differs
+			if f := r.Different.add(change.Record); f != nil {
+				f.Key, f.Columns = keyOf(b.Table.Plan, change.Row), found.Differs
 			}
-		case r.newlyMissing(b.Table.Plan, entry.Row):
-			if f := r.Missing.add(entry.Record); f != nil {
-				f.Key = keyOf(b.Table.Plan, entry.Row)
+		case r.newlyMissing(b.Table.Plan, change.Row):
+			if f := r.Missing.add(change.Record); f != nil {
+				f.Key = keyOf(b.Table.Plan, change.Row)
 			}
 		default:
 			r.Missing.Count++
 		}
 	}
 	for _, rejected := range b.Rejected {
-		if letter, dead := b.Letters[rejected.Record]; dead {
+		if letter, dead := b.Letters.Of(rejected.Record); dead {
 			r.addLetter(rejected.Record, letter)
 		} else if f := r.Undecodable.add(rejected.Record); f != nil {
 			f.Reason = rejected.Reason
@@ -198,13 +200,13 @@ func (r *Route) verify(b route.Inspected) {
 
 func (r *Route) predict(b route.Inspected) {
 	r.DeadLetters.Count += int64(len(b.Rejected))
-	for i, entry := range b.Entries {
-		switch letter, dead := b.Letters[entry.Record]; {
+	for i, change := range b.Changes {
+		switch letter, dead := b.Letters.Of(change.Record); {
 		case b.Found[i].Count > 0:
 			r.Stored++
 		case dead && letter.Code != sink.CodeDecode:
 			r.DeadLetters.Count++
-		case !r.newlyMissing(b.Table.Plan, entry.Row):
+		case !r.newlyMissing(b.Table.Plan, change.Row):
 			r.Stored++
 		}
 	}
@@ -226,8 +228,8 @@ func (r *Route) newlyMissing(plan *mapping.Plan, cells row.Row) bool {
 	return added
 }
 
-func (r *Route) findRepeated(ctx context.Context, table *sink.Table, limit int) error {
-	return table.RepeatedKeys(ctx, func(key json.RawMessage, rows int) error {
+func (r *Route) findRepeated(ctx context.Context, db *sink.DB, table *catalog.Table, limit int) error {
+	return admin.RepeatedKeys(ctx, db, table, func(key json.RawMessage, rows int) error {
 		if r.Repeated.Count++; limit == 0 || len(r.Repeated.Listed) < limit {
 			r.Repeated.Listed = append(r.Repeated.Listed, RepeatedKey{slices.Clone(key), rows})
 		}

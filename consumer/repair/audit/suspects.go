@@ -9,6 +9,7 @@ import (
 	"oncesink/consumer/repair"
 	"oncesink/consumer/route"
 	"oncesink/sink"
+	"oncesink/sink/catalog"
 )
 
 // describedSuspects bounds the suspects whose findings are kept, unless all are to be listed.
@@ -29,20 +30,20 @@ func newSuspects(limit int) *suspects {
 }
 
 // spaceOf is mixed into a RowID, so that only routes that share keys share suspects.
-func spaceOf(table *sink.Table) uint64 { return xxh3.HashString(table.KeySpace()) }
+func spaceOf(table *catalog.Table) uint64 { return xxh3.HashString(table.KeySpaceID()) }
 
-// differs reports whether an entry, which is not a dead letter, found a row with other values.
+// differs reports whether a change, which is not a dead letter, found a row with other values.
 func differs(b route.Inspected, i int) bool {
 	if len(b.Found[i].Differs) == 0 {
 		return false
 	}
-	_, dead := b.Letters[b.Entries[i].Record]
+	_, dead := b.Letters.Of(b.Changes[i].Record)
 	return !dead
 }
 
 // collect is the first pass.
 func (s *suspects) collect(r *Route, b route.Inspected) {
-	space := spaceOf(b.Table)
+	space := spaceOf(b.Table.Table)
 	for i, found := range b.Found {
 		switch id := found.RowID ^ space; {
 		case !differs(b, i) || s.rows[id] != nil:
@@ -59,7 +60,7 @@ func (s *suspects) clearMatched(b route.Inspected) {
 	if len(s.rows) == 0 {
 		return
 	}
-	space := spaceOf(b.Table)
+	space := spaceOf(b.Table.Table)
 	for _, found := range b.Found {
 		if found.Count > 0 && len(found.Differs) == 0 {
 			delete(s.rows, found.RowID^space)
@@ -70,14 +71,14 @@ func (s *suspects) clearMatched(b route.Inspected) {
 
 // describe keeps the first differing record of each suspect, while there is room.
 func (s *suspects) describe(b route.Inspected) {
-	space := spaceOf(b.Table)
+	space := spaceOf(b.Table.Table)
 	for i, found := range b.Found {
 		id := found.RowID ^ space
 		_, known := s.described[id]
 		hasRoom := s.limit == 0 || len(s.described) < max(s.limit, describedSuspects)
 		if r := s.rows[id]; r != nil && r.Route == b.Route && differs(b, i) && !known && hasRoom {
-			finding := findingAt(b.Entries[i].Record)
-			finding.Key, finding.Columns = keyOf(b.Table.Plan, b.Entries[i].Row), found.Differs
+			finding := findingAt(b.Changes[i].Record)
+			finding.Key, finding.Columns = keyOf(b.Table.Plan, b.Changes[i].Row), found.Differs
 			s.described[id] = finding
 		}
 	}
@@ -88,13 +89,13 @@ func (s *suspects) trace(ctx context.Context, c *repair.Repairer, report *Report
 	if len(s.rows) == 0 {
 		return nil
 	}
-	spaces := map[*sink.Table]uint64{}
+	spaces := map[*catalog.Table]uint64{}
 	for _, table := range c.Tables() {
 		spaces[table] = spaceOf(table)
 	}
-	maybeSuspect := func(table *sink.Table, entry sink.Entry) bool {
-		space, unchanged := spaces[table]
-		id, known := table.RowID(entry.Row)
+	maybeSuspect := func(table *route.Planned, change sink.Change) bool {
+		space, unchanged := spaces[table.Table]
+		id, known := table.Finder.RowID(change.Row)
 		return !unchanged || !known || s.rows[id^space] != nil
 	}
 	err := c.Reinspect(ctx, report.Scope, opts, maybeSuspect, func(b route.Inspected) {

@@ -15,6 +15,7 @@ import (
 	"oncesink/dedupe"
 	"oncesink/internal/decode"
 	"oncesink/sink"
+	"oncesink/sink/admin"
 )
 
 // Level is how much a finding matters.
@@ -61,7 +62,7 @@ type checker struct {
 	opts     Options
 	log      *zap.Logger
 	db       *sink.DB
-	session  sink.Session
+	session  admin.Session
 	reader   *fetch.Reader
 	topics   []string
 	registry *decode.Registry

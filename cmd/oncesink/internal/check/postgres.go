@@ -12,21 +12,23 @@ import (
 	"oncesink/config"
 	"oncesink/internal/row"
 	"oncesink/sink"
+	"oncesink/sink/admin"
+	"oncesink/sink/catalog"
 )
 
 // SchemaSQL returns what an administrator runs to prepare a database for a role. Without routes, it serves any.
 func SchemaSQL(role string, cfg *config.Config) string {
-	grants, routes := sink.SchemaGrants(cfg), cfg.Routes
+	grants, routes := admin.SchemaGrants(cfg), cfg.Routes
 	if len(routes) == 0 || slices.ContainsFunc(routes, func(r config.Route) bool { return r.UniqueBy == config.UniqueByLedger }) {
-		grants = append(grants, sink.LedgerCreation())
+		grants = append(grants, admin.LedgerCreation())
 	}
 	for _, route := range routes {
-		grants = append(grants, sink.TableGrant(route.Table))
+		grants = append(grants, admin.TableGrant(route.Table))
 	}
 	return fmt.Sprintf("BEGIN;\n\n%s\n%s\nCOMMIT;\n", sink.SchemaSQL(), grantSQL(role, grants))
 }
 
-func grantSQL(role string, grants []sink.Grant) string {
+func grantSQL(role string, grants []admin.Grant) string {
 	var sql strings.Builder
 	for _, g := range grants {
 		sql.WriteString(g.SQL(role) + "\n")
@@ -40,7 +42,7 @@ func (c *checker) checkPostgres(ctx context.Context, db *sink.DB) {
 	defer cancel()
 	err := db.Ping(ctx)
 	if err == nil {
-		c.session, err = db.Session(ctx)
+		c.session, err = admin.ReadSession(ctx, db)
 	}
 	if !on.passes(err) {
 		return
@@ -52,7 +54,7 @@ func (c *checker) checkPostgres(ctx context.Context, db *sink.DB) {
 	if s.ReadOnly {
 		on.add(Failure, "", "the session is read-only; point postgres.url at the primary, or turn off default_transaction_read_only")
 	}
-	grants := sink.SchemaGrants(c.cfg)
+	grants := admin.SchemaGrants(c.cfg)
 	if !c.checkGrants(ctx, on, grants) {
 		return
 	}
@@ -70,8 +72,8 @@ func (c *checker) checkPostgres(ctx context.Context, db *sink.DB) {
 }
 
 // checkGrants reports whether the role has those of the grants that run needs.
-func (c *checker) checkGrants(ctx context.Context, on subject, grants []sink.Grant) bool {
-	lacking, err := c.db.Lacking(ctx, grants...)
+func (c *checker) checkGrants(ctx context.Context, on subject, grants []admin.Grant) bool {
+	lacking, err := admin.Lacking(ctx, c.db, grants...)
 	enough := on.passes(err)
 	for _, g := range lacking {
 		text := fmt.Sprintf("the role lacks %s on %s", strings.Join(g.Privileges, ", "), g.Object)
@@ -85,21 +87,18 @@ func (c *checker) checkGrants(ctx context.Context, on subject, grants []sink.Gra
 	return enough
 }
 
-// checkTable returns the route's table, or nil if it cannot be planned for.
-func (c *checker) checkTable(ctx context.Context, on subject, route config.Route, planner sink.Planner) *sink.Table {
-	// LoadTable explains a name that this cannot read.
-	grants, _ := c.db.TableGrants(ctx, route.Table)
+// checkTable returns the route's table, or nil if it cannot be loaded.
+func (c *checker) checkTable(ctx context.Context, on subject, route config.Route) *catalog.Table {
+	// Describe explains a name that this cannot read.
+	grants, _ := admin.TableGrants(ctx, c.db, route.Table)
 	if c.checkGrants(ctx, on, grants) && len(grants) > 0 {
 		on.ok("the role may read and fill the table")
 	}
-	table, err := c.db.LoadTable(ctx, route, planner)
+	table, err := c.db.Describe(ctx, route)
 	if !on.passes(err) || !on.passes(c.refuseReplaced(ctx, table)) {
 		return nil
 	}
-	var key []string
-	for _, column := range table.Plan.Columns[:table.Plan.KeyColumns] {
-		key = append(key, column.Name)
-	}
+	key := table.Key.Columns
 	guard := "a unique index"
 	if route.UniqueBy == config.UniqueByLedger {
 		guard = "a ledger"
@@ -109,16 +108,16 @@ func (c *checker) checkTable(ctx context.Context, on subject, route config.Route
 		c.checkDefaultKey(ctx, on, table, key)
 	}
 	c.checkSequences(ctx, on, table)
-	for _, name := range table.ForeignPartitions() {
+	for _, name := range table.Foreign {
 		on.add(Warning, "", "%s is a foreign table, which does not commit together with the checkpoint, so a row for it holds the route", name)
 	}
 	for _, sql := range table.MissingIndexes() {
 		on.add(Warning, sql, "no index finds the rows of duplicates, so each lookup reads the whole table")
 	}
-	if ledger := table.LedgerGrants(); c.checkGrants(ctx, on, ledger) && table.PendingLedgerSQL() != "" && c.session.HasSchema && !c.session.MayCreate {
+	if ledger := admin.LedgerGrants(table); c.checkGrants(ctx, on, ledger) && table.PendingLedgerSQL() != "" && c.session.HasSchema && !c.session.MayCreate {
 		on.add(Failure, table.PendingLedgerSQL()+grantSQL(c.session.Role, ledger[:1]), "the role may not create the ledger; have an administrator run this")
 	}
-	switch why := table.WhyNoCopy(); {
+	switch why := c.db.WhyNoCopy(table); {
 	case why != "":
 		on.ok("the plain write applies, not the fast one: %s", why)
 	case c.cfg.Redis.URL == "":
@@ -129,8 +128,8 @@ func (c *checker) checkTable(ctx context.Context, on subject, route config.Route
 	return table
 }
 
-func (c *checker) checkSequences(ctx context.Context, on subject, table *sink.Table) {
-	lagging, err := table.LaggingSequences(ctx)
+func (c *checker) checkSequences(ctx context.Context, on subject, table *catalog.Table) {
+	lagging, err := admin.LaggingSequences(ctx, c.db, table)
 	if err != nil {
 		on.add(Warning, "", "the table's sequences are untried: %v", err)
 	}
@@ -141,16 +140,16 @@ func (c *checker) checkSequences(ctx context.Context, on subject, table *sink.Ta
 }
 
 // refuseReplaced leaves a role that may not read the checkpoints to the finding about its grants.
-func (c *checker) refuseReplaced(ctx context.Context, table *sink.Table) error {
-	if replaced, ok := errors.AsType[*sink.UnsuitableError](c.db.RefuseReplaced(ctx, table)); ok {
+func (c *checker) refuseReplaced(ctx context.Context, table *catalog.Table) error {
+	if replaced, ok := errors.AsType[*catalog.UnsuitableError](c.db.RefuseReplaced(ctx, table)); ok {
 		return replaced
 	}
 	return nil
 }
 
 // checkDefaultKey warns of a time that may be in the unique index only because the table is partitioned by it.
-func (c *checker) checkDefaultKey(ctx context.Context, on subject, table *sink.Table, key []string) {
-	outline, err := c.db.Outline(ctx, table.Name)
+func (c *checker) checkDefaultKey(ctx context.Context, on subject, table *catalog.Table, key []string) {
+	outline, err := admin.ReadOutline(ctx, c.db, table.Name)
 	if !on.passes(err) || outline == nil {
 		return
 	}

@@ -16,6 +16,8 @@ import (
 	"oncesink/internal/row"
 	"oncesink/internal/ui"
 	"oncesink/sink"
+	"oncesink/sink/admin"
+	"oncesink/sink/catalog"
 )
 
 // Sample is what would become of some of a route's records in an empty table.
@@ -61,11 +63,14 @@ func (c *checker) checkRoute(ctx context.Context, route config.Route) {
 	t := trial{on: on, route: route, show: c.opts.Show, Sample: Sample{Route: route.Name, Unmapped: []string{}, Shown: []Record{}, Rejected: []Record{}}}
 	decoder, err := decode.NewDecoder(route, c.cfg.Limits, c.registry)
 	if on.passes(err) && c.db != nil {
-		t.table = c.checkTable(ctx, on, route, func(columns []row.Column) (*mapping.Plan, error) {
-			return mapping.NewPlan(route, columns, decoder, t.drop)
-		})
+		t.table = c.checkTable(ctx, on, route)
 	}
-	if t.table == nil || len(readable) == 0 {
+	if t.table != nil {
+		if t.plan, err = mapping.NewPlan(route, t.table.RowColumns(), decoder, t.drop); err != nil {
+			on.passes(t.table.Unplannable(err))
+		}
+	}
+	if t.plan == nil || len(readable) == 0 {
 		on.add(Warning, "", "no records were tried, since that needs both the topic and the table")
 		return
 	}
@@ -74,7 +79,7 @@ func (c *checker) checkRoute(ctx context.Context, route config.Route) {
 		return
 	}
 	records, err := c.reader.Sample(ctx, readable, c.opts.Sample)
-	if on.passes(err) && on.passes(t.try(ctx, records, topicIDs)) {
+	if on.passes(err) && on.passes(t.try(ctx, c.db, records, topicIDs)) {
 		t.judge()
 		c.Samples = append(c.Samples, t.Sample)
 	}
@@ -117,7 +122,8 @@ type trial struct {
 	Sample
 	on    subject
 	route config.Route
-	table *sink.Table
+	table *catalog.Table
+	plan  *mapping.Plan
 	show  int
 	// reasons are those of the dead letters that are shown; each is shown once.
 	reasons []string
@@ -125,19 +131,19 @@ type trial struct {
 	conflict string
 }
 
-func (t *trial) try(ctx context.Context, records []*kgo.Record, topicIDs map[string][16]byte) error {
+func (t *trial) try(ctx context.Context, db *sink.DB, records []*kgo.Record, topicIDs map[string][16]byte) error {
 	t.Records = len(records)
-	for _, column := range t.table.Plan.Columns {
+	for _, column := range t.plan.Columns {
 		t.Columns = append(t.Columns, column.Name)
 	}
-	encoder := t.table.Plan.NewEncoder()
-	var entries []sink.Entry
+	encoder := t.plan.NewEncoder()
+	var changes []sink.Change
 	for _, record := range records {
 		encoder.SetTopicID(topicIDs[record.Topic])
 		r, err := encoder.Append(ctx, nil, record)
 		switch _, rejected := errors.AsType[*decode.RejectError](err); {
 		case err == nil:
-			entries = append(entries, sink.Entry{Record: record, Row: r})
+			changes = append(changes, sink.Change{Record: record, Row: r})
 		case rejected:
 			t.reject(record, err.Error())
 		case errors.Is(err, decode.ErrSkip):
@@ -146,19 +152,23 @@ func (t *trial) try(ctx context.Context, records []*kgo.Record, topicIDs map[str
 			return fmt.Errorf("decode the sample: %w", err)
 		}
 	}
-	t.Unmatched = append([]mapping.Unmatched{}, t.table.Plan.Unmatched()...)
-	previews, err := t.table.Preview(ctx, entries)
+	t.Unmatched = append([]mapping.Unmatched{}, t.plan.Unmatched()...)
+	rows := make([]row.Row, len(changes))
+	for i, change := range changes {
+		rows[i] = change.Row
+	}
+	previews, err := admin.PreviewRows(ctx, db, t.table, t.plan.Layout(), rows)
 	if err != nil {
 		return fmt.Errorf("try the sample's rows: %w", err)
 	}
 	for i, p := range previews {
 		switch {
 		case p.Rejection != "":
-			t.reject(entries[i].Record, p.Rejection)
+			t.reject(changes[i].Record, p.Rejection)
 		case p.First == i:
-			t.accept(entries[i], p)
+			t.accept(changes[i], p)
 		default:
-			t.repeat(entries[i].Record, p, entries[p.First].Record, previews[p.First])
+			t.repeat(changes[i].Record, p, changes[p.First].Record, previews[p.First])
 		}
 	}
 	return nil
@@ -178,11 +188,11 @@ func (t *trial) reject(record *kgo.Record, reason string) {
 	}
 }
 
-func (t *trial) accept(entry sink.Entry, p sink.Preview) {
+func (t *trial) accept(change sink.Change, p admin.Preview) {
 	if t.Rows++; len(t.Shown) >= t.show {
 		return
 	}
-	shown, r := recordOf(entry.Record), entry.Row
+	shown, r := recordOf(change.Record), change.Row
 	shown.Row = map[string]*string{}
 	for i, name := range t.Columns {
 		var cell row.Cell
@@ -193,12 +203,12 @@ func (t *trial) accept(entry sink.Entry, p sink.Preview) {
 	t.Shown = append(t.Shown, shown)
 }
 
-func (t *trial) repeat(record *kgo.Record, p sink.Preview, first *kgo.Record, kept sink.Preview) {
+func (t *trial) repeat(record *kgo.Record, p admin.Preview, first *kgo.Record, kept admin.Preview) {
 	t.Duplicates++
 	var key, differs []string
 	for i, name := range t.Columns {
 		a, b := p.Values[i], kept.Values[i]
-		if i < t.table.Plan.KeyColumns {
+		if i < t.plan.KeyColumns {
 			key = append(key, name+"="+ui.Shorten(*b, 60))
 		} else if a != b && (a == nil || b == nil || *a != *b) && !strings.HasPrefix(t.route.Columns[name].From, "kafka.") {
 			differs = append(differs, name)

@@ -17,7 +17,7 @@ import (
 	"oncesink/internal/mapping"
 	"oncesink/internal/row"
 	"oncesink/internal/ui"
-	"oncesink/sink"
+	"oncesink/sink/admin"
 )
 
 // Input is what is known of a topic.
@@ -28,7 +28,7 @@ type Input struct {
 	Registry *decode.Registry
 	Records  []*kgo.Record
 	// Table is nil where it has yet to be created.
-	Table *sink.Outline
+	Table *admin.Outline
 }
 
 // Proposal is a way to load a topic.

@@ -8,7 +8,7 @@ import (
 	"oncesink/config"
 	"oncesink/internal/mapping"
 	"oncesink/internal/ui"
-	"oncesink/sink"
+	"oncesink/sink/catalog"
 )
 
 // Key is a business key, and the evidence about it.
@@ -32,7 +32,7 @@ func (s *study) chooseKey() error {
 		chosen = s.indexedKey(chosen)
 	case !found && s.Table != nil:
 		problem := "table " + s.Table.Name + " has no unique index, and the sample supports no key; name one with --key. "
-		err = &sink.UnsuitableError{Problem: strings.TrimSpace(problem + s.doubt(candidates))}
+		err = &catalog.UnsuitableError{Problem: strings.TrimSpace(problem + s.doubt(candidates))}
 	case !found:
 		chosen = s.coordinates()
 	}
@@ -133,7 +133,7 @@ func (s *study) givenKey() (Candidate, error) {
 			i = slices.IndexFunc(all, func(column string) bool { return mapping.FoldName(column) == mapping.FoldName(snakeCase(name)) })
 		}
 		if i < 0 {
-			return Candidate{}, &sink.UnsuitableError{Problem: fmt.Sprintf("the key names %q, and the columns that records fill are %s", name, strings.Join(all, ", "))}
+			return Candidate{}, &catalog.UnsuitableError{Problem: fmt.Sprintf("the key names %q, and the columns that records fill are %s", name, strings.Join(all, ", "))}
 		}
 		names = append(names, all[i])
 	}
@@ -235,6 +235,6 @@ func (s *study) guardExisting() {
 		s.note("The table is partitioned by %s, so no unique index can cover the key alone: unique_by: ledger keeps it unique across the partitions.",
 			strings.Join(s.Table.PartitionKey, ", "))
 	default:
-		s.Proposal.SQL = sink.UniqueIndexSQL(s.Table.Name, key) + "\n"
+		s.Proposal.SQL = catalog.UniqueIndexSQL(s.Table.Name, key) + "\n"
 	}
 }

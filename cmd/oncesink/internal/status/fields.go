@@ -9,7 +9,6 @@ import (
 	"oncesink/config"
 	"oncesink/internal/decode"
 	"oncesink/internal/mapping"
-	"oncesink/internal/row"
 )
 
 const (
@@ -99,11 +98,13 @@ func (o *Observer) plan(ctx context.Context, route config.Route, unmapped func(f
 	if err != nil {
 		return nil, err
 	}
-	table, err := o.db.LoadTable(ctx, route, func(columns []row.Column) (*mapping.Plan, error) {
-		return mapping.NewPlan(route, columns, decoder, unmapped)
-	})
+	table, err := o.db.Describe(ctx, route)
 	if err != nil {
 		return nil, err
 	}
-	return table.Plan, nil
+	plan, err := mapping.NewPlan(route, table.RowColumns(), decoder, unmapped)
+	if err != nil {
+		return nil, table.Unplannable(err)
+	}
+	return plan, nil
 }

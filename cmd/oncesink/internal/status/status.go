@@ -17,6 +17,7 @@ import (
 	"oncesink/dedupe"
 	"oncesink/internal/decode"
 	"oncesink/sink"
+	"oncesink/sink/admin"
 )
 
 // patience is how long each server has to answer all questions.
@@ -24,10 +25,10 @@ const patience = 10 * time.Second
 
 // Status is the state of a group at one moment.
 type Status struct {
-	Time        time.Time          `json:"time"`
-	Group       Group              `json:"group"`
-	Partitions  []Partition        `json:"partitions"`
-	DeadLetters []sink.ReasonCount `json:"dead_letters"`
+	Time        time.Time           `json:"time"`
+	Group       Group               `json:"group"`
+	Partitions  []Partition         `json:"partitions"`
+	DeadLetters []admin.ReasonCount `json:"dead_letters"`
 	// Fields is empty unless Kafka and Postgres both answered.
 	Fields []Fields `json:"fields"`
 	// Losses are those that no operator has acknowledged.
@@ -118,7 +119,7 @@ func (o *Observer) Close() {
 
 // Read asks the servers side by side.
 func (o *Observer) Read(ctx context.Context) *Status {
-	s := &Status{Time: time.Now(), Group: Group{Name: o.cfg.Kafka.Group}, Partitions: []Partition{}, DeadLetters: []sink.ReasonCount{}}
+	s := &Status{Time: time.Now(), Group: Group{Name: o.cfg.Kafka.Group}, Partitions: []Partition{}, DeadLetters: []admin.ReasonCount{}}
 	s.Losses = []sink.Loss{}
 	var view kafkaView
 	var stored [][]sink.Stored
@@ -162,9 +163,9 @@ func (o *Observer) readPostgres(ctx context.Context, s *Status) (stored [][]sink
 	if err := o.db.Ping(ctx); err != nil {
 		return nil, err
 	}
-	s.DeadLetters, err = o.db.DeadLetterReasons(ctx, sink.LetterFilter{Routes: o.cfg.Routes})
+	s.DeadLetters, err = admin.DeadLetterReasons(ctx, o.db, admin.LetterFilter{Routes: o.cfg.Routes})
 	if s.DeadLetters == nil {
-		s.DeadLetters = []sink.ReasonCount{}
+		s.DeadLetters = []admin.ReasonCount{}
 	}
 	losses, failure := o.db.Losses(ctx, o.cfg.Kafka.Group, o.cfg.Routes)
 	s.Losses, err = slices.DeleteFunc(losses, sink.Loss.Acknowledged), errors.Join(err, failure)
