@@ -74,6 +74,13 @@ func (c *Cursor) CheckpointAt(at position.Position) position.Checkpoint {
 	return checkpoint
 }
 
+func (c *Cursor) partition() TopicPartition { return TopicPartition{c.Stream.Topic, c.Start.Partition} }
+
+// after returns the position that follows a record.
+func after(r *kgo.Record) position.Position {
+	return position.Position{Offset: r.Offset + 1, Epoch: r.LeaderEpoch}
+}
+
 // recordOverhead is what a fetched record costs beyond its payload.
 const recordOverhead = 200
 

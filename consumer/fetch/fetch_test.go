@@ -3,6 +3,7 @@ package fetch
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -37,16 +38,12 @@ func newFetchRig(t *testing.T) *fetchRig {
 	r.createTopic()
 	r.queue = newQueue(config.Batch{MaxRecords: 1000, MaxBytes: 1 << 20})
 	var err error
-	r.fetcher, err = newFetcher([]kgo.Opt{kgo.SeedBrokers(r.cluster.Brokers...)}, config.Limits{DecompressedBytes: 1 << 16}, r.queue)
+	connection := []kgo.Opt{kgo.SeedBrokers(r.cluster.Brokers...)}
+	r.fetcher, err = newFetcher(connection, config.Limits{DecompressedBytes: 1 << 16}, r.queue, watchdog.New(0))
 	r.must(err)
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		r.fetcher.run(t.Context(), watchdog.New(0).NewTask("fetching", 0))
-	}()
 	t.Cleanup(func() {
 		r.queue.close()
-		<-stopped
+		r.fetcher.close()
 		r.fetcher.Client.Close()
 	})
 	return r
@@ -91,6 +88,12 @@ func (r *fetchRig) start(from position.Position, end int64) *Cursor {
 	c := NewCursor(&Flow{Stream: position.Stream{Topic: rigTopic, BrokerID: log.ID}}, position.Checkpoint{Position: from}, end, func(bool) {})
 	r.fetcher.Start(c)
 	return c
+}
+
+func (r *fetchRig) pollers() []*poller {
+	r.fetcher.mu.Lock()
+	defer r.fetcher.mu.Unlock()
+	return slices.Clone(r.fetcher.pollers)
 }
 
 // drain finishes a cursor's batches until it stops, and returns their values and its last state.
@@ -150,7 +153,8 @@ func TestAnEmptyAnswerIsNotTakenForAGap(t *testing.T) {
 	})
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	if end, err := r.fetcher.gapEnd(ctx, c, 0, 1); end != 0 || err != nil {
+	gaps := gapProber{fetcher: r.fetcher, leaders: r.pollers()[0].client}
+	if end, err := gaps.gapEnd(ctx, c, 0, 1); end != 0 || err != nil {
 		t.Errorf("the gap ends at %d, with %v", end, err)
 	}
 }
@@ -219,7 +223,7 @@ func TestNoPartitionsBacklogKeepsTheOthersOutOfTheQueue(t *testing.T) {
 	producer := r.client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	value := make([]byte, 512<<10)
 	for p := range int32(partitions) {
-		for range (queueBytes + fetchBytes) / len(value) { // each could fill the queue alone
+		for range (leastCapacity + fetchBytes) / len(value) { // each could fill the queue alone
 			r.must(producer.ProduceSync(t.Context(), &kgo.Record{Topic: topic, Partition: p, Value: value}).FirstErr())
 		}
 	}
@@ -235,4 +239,47 @@ func TestNoPartitionsBacklogKeepsTheOthersOutOfTheQueue(t *testing.T) {
 	for _, c := range cursors {
 		testservers.Eventually(t, "records of every partition", func() bool { return r.queue.State(c).unread })
 	}
+}
+
+// collect finishes batches until each cursor has stored up to an offset, and returns each flow's values.
+func (r *fetchRig) collect(upTo int64, cursors ...*Cursor) map[*Flow]string {
+	values := map[*Flow]string{}
+	testservers.Eventually(r.t, "the cursors to get there", func() bool {
+		for slices.ContainsFunc(cursors, func(c *Cursor) bool { return r.queue.State(c).unread }) {
+			b := r.queue.take()
+			for _, record := range b.Records {
+				values[b.Flow] += string(record.Value)
+			}
+			r.queue.finish(b, nil)
+		}
+		return !slices.ContainsFunc(cursors, func(c *Cursor) bool { return r.queue.State(c).Stored.Offset < upTo })
+	})
+	return values
+}
+
+func TestFlowsReadOnePartitionAtTheirOwnOffsets(t *testing.T) {
+	r := newFetchRig(t)
+	r.produce(r.producer, "a", "b", "c")
+	cursors := []*Cursor{r.start(position.At(2), NoEnd), r.start(position.At(0), NoEnd), r.start(position.At(1), NoEnd)}
+	got := r.collect(3, cursors...)
+	r.produce(r.producer, "d") // the later cursors change lanes about now
+	more := r.collect(4, cursors...)
+	for i, want := range []string{"cd", "abcd", "bcd"} {
+		if flow := cursors[i].Flow; got[flow]+more[flow] != want {
+			t.Errorf("a flow got %q and %q, want %q", got[flow], more[flow], want)
+		}
+	}
+
+	again := NewCursor(cursors[1].Flow, position.Checkpoint{Position: position.At(3)}, NoEnd, func(bool) {})
+	r.fetcher.Start(again)
+	if got := r.collect(4, again)[again.Flow]; got != "d" {
+		t.Errorf("the flow's new cursor got %q", got)
+	}
+	for i, c := range cursors {
+		if stopped := r.queue.State(c).Stopped; stopped != (i == 1) {
+			t.Errorf("cursor %d: stopped is %t", i, stopped)
+		}
+		r.queue.Stop(c, nil)
+	}
+	testservers.Eventually(t, "the idle clients to close", func() bool { return len(r.pollers()) == 1 })
 }

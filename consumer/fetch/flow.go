@@ -15,6 +15,10 @@ type Flow struct {
 	// Process is given each batch. An error stops the batch's cursors.
 	Process func(context.Context, *Batch) error
 
-	// limit is guarded by the queue's lock.
-	limit sizeLimit
+	// The rest is guarded by the queue's lock.
+	// live has the cursors that have started and not stopped, by partition.
+	live map[int32]*Cursor
+	// queuedBytes is the flow's part of the queue's bytes.
+	queuedBytes int
+	limit       sizeLimit
 }

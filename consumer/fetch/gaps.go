@@ -6,15 +6,15 @@ import (
 	"errors"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"oncesink/internal/position"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"oncesink/internal/kafka"
+	"oncesink/internal/position"
 )
 
 // A gap is a run of offsets with no record to show for them: compaction removed
@@ -74,31 +74,63 @@ type probed struct {
 	offset int64
 }
 
+// gapProber looks for the gaps of one poller's cursors, a round at a time.
+type gapProber struct {
+	fetcher *fetcher
+	// leaders is the poller's client, which knows its partitions' leaders.
+	leaders   *kgo.Client
+	lastRound time.Time
+	busy      atomic.Bool
+	rounds    sync.WaitGroup
+	// refused says since when each probe has failed. Only the running round uses it.
+	refused map[probed]time.Time
+}
+
+// due reports whether it is time for a round, given when the poller last got records.
+func (g *gapProber) due(lastFetched time.Time) bool {
+	since := time.Since(g.lastRound)
+	return since >= gapsEvery || since >= quietFor && time.Since(lastFetched) >= quietFor
+}
+
+// start begins a round, unless one is running.
+func (g *gapProber) start(ctx context.Context, cursors []*Cursor) {
+	g.lastRound = time.Now()
+	if g.busy.CompareAndSwap(false, true) {
+		g.rounds.Go(func() {
+			defer g.busy.Store(false)
+			g.crossGaps(ctx, cursors)
+		})
+	}
+}
+
+func (g *gapProber) wait() { g.rounds.Wait() }
+
 // crossGaps moves each starved cursor up to its next record. A probe that fails
 // is made again later. The client retries most refusals of its own fetches in
 // silence, so a probe that keeps failing stops its cursor with the cause.
-func (f *fetcher) crossGaps(ctx context.Context, cursors []*Cursor) {
+func (g *gapProber) crossGaps(ctx context.Context, cursors []*Cursor) {
 	ctx, cancel := context.WithTimeout(ctx, kafka.Timeout)
 	defer cancel()
+	queue := g.fetcher.queue
 	var probes errgroup.Group
 	probes.SetLimit(gapProbes)
 	var mu sync.Mutex
 	refused := map[probed]time.Time{}
 	for _, c := range cursors {
-		from, goal, ok := f.queue.starved(c)
+		from, goal, ok := queue.starved(c)
 		if !ok {
 			continue
 		}
 		probes.Go(func() error {
-			to, err := f.gapEnd(ctx, c, from, goal)
-			f.queue.skip(c, from, to)
+			to, err := g.gapEnd(ctx, c, from, goal)
+			queue.skip(c, from, to)
 			if err == nil || ctx.Err() != nil {
 				return nil
 			}
 			at := probed{c, to}
-			since := cmp.Or(f.refused[at], time.Now())
-			if next, _, still := f.queue.starved(c); still && next == to && c.End == NoEnd && time.Since(since) >= refusedFor {
-				f.queue.put(c, nil, 0, explainFetch(err))
+			since := cmp.Or(g.refused[at], time.Now())
+			if next, _, still := queue.starved(c); still && next == to && c.End == NoEnd && time.Since(since) >= refusedFor {
+				queue.put(c, nil, 0, explainFetch(err))
 			}
 			mu.Lock()
 			defer mu.Unlock()
@@ -107,22 +139,22 @@ func (f *fetcher) crossGaps(ctx context.Context, cursors []*Cursor) {
 		})
 	}
 	_ = probes.Wait() // no probe returns an error
-	f.refused = refused
+	g.refused = refused
 }
 
 // gapEnd returns the offset, up to goal, below which the broker has shown that
 // there is nothing to read. An empty answer shows nothing: a broker that is
 // throttling, or waiting for tiered storage, gives one too.
-func (f *fetcher) gapEnd(ctx context.Context, c *Cursor, offset, goal int64) (int64, error) {
+func (g *gapProber) gapEnd(ctx context.Context, c *Cursor, offset, goal int64) (int64, error) {
 	for size := int32(minFetchBytes); offset < goal; size = min(4*size, maxProbeBytes) {
-		p, next, err := f.probe(ctx, c, offset, size, true)
+		p, next, err := g.probe(ctx, c, offset, size, true)
 		if err != nil {
 			return offset, err
 		}
 		goal = min(goal, p.LastStableOffset)
 		if next == offset && offset < goal {
 			// The next batch may be an open transaction's, which only an uncommitted read shows.
-			if p, next, err = f.probe(ctx, c, offset, minFetchBytes, false); err != nil {
+			if p, next, err = g.probe(ctx, c, offset, minFetchBytes, false); err != nil {
 				return offset, err
 			}
 		}
@@ -138,8 +170,8 @@ func (f *fetcher) gapEnd(ctx context.Context, c *Cursor, offset, goal int64) (in
 }
 
 // probe fetches a cursor's partition at an offset, and returns the answer and the offset after it.
-func (f *fetcher) probe(ctx context.Context, c *Cursor, offset int64, size int32, committed bool) (p kgo.FetchPartition, next int64, err error) {
-	leader, epoch, err := f.Client.PartitionLeader(c.Stream.Topic, c.Start.Partition)
+func (g *gapProber) probe(ctx context.Context, c *Cursor, offset int64, size int32, committed bool) (p kgo.FetchPartition, next int64, err error) {
+	leader, epoch, err := g.leaders.PartitionLeader(c.Stream.Topic, c.Start.Partition)
 	if err != nil || leader < 0 {
 		return p, offset, errors.Join(ErrNoLeader, err)
 	}
@@ -155,7 +187,7 @@ func (f *fetcher) probe(ctx context.Context, c *Cursor, offset int64, size int32
 	if committed {
 		req.IsolationLevel, opts.IsolationLevel = 1, kgo.ReadCommitted()
 	}
-	resp, err := req.RequestWith(ctx, f.Client.Broker(int(leader)))
+	resp, err := req.RequestWith(ctx, g.fetcher.Client.Broker(int(leader)))
 	if err != nil {
 		return p, offset, err
 	}
@@ -163,7 +195,7 @@ func (f *fetcher) probe(ctx context.Context, c *Cursor, offset int64, size int32
 		return p, offset, errors.New("the broker left the partition out of its answer")
 	}
 	// The client's decompressor keeps to limits.decompressed_batch_bytes.
-	decompressor := f.Client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
+	decompressor := g.fetcher.Client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
 	p, next = kgo.ProcessFetchPartition(opts, &resp.Topics[0].Partitions[0], decompressor, nil)
 	return p, next, p.Err
 }

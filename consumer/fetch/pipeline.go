@@ -26,15 +26,13 @@ type Pipeline struct {
 // Start starts a pipeline with no cursors.
 func Start(ctx context.Context, cfg *config.Config, connection []kgo.Opt, dog *watchdog.Watchdog) (*Pipeline, error) {
 	q := newQueue(cfg.Batch)
-	f, err := newFetcher(connection, cfg.Limits, q)
+	f, err := newFetcher(connection, cfg.Limits, q, dog)
 	if err != nil {
 		return nil, err
 	}
 	// The batches in hand outlive the signal that ends ctx.
 	writeCtx, abandon := context.WithCancel(context.WithoutCancel(ctx))
-	fetchCtx, stopFetching := context.WithCancel(writeCtx)
 	var running sync.WaitGroup
-	running.Go(func() { f.run(fetchCtx, dog.NewTask("the fetch loop", 0)) })
 	for range cfg.Postgres.Writers {
 		running.Go(func() {
 			for b := q.take(); b != nil; b = q.take() {
@@ -49,7 +47,7 @@ func Start(ctx context.Context, cfg *config.Config, connection []kgo.Opt, dog *w
 		defer abandon()
 		defer time.AfterFunc(drainTimeout, abandon).Stop()
 		q.close()
-		stopFetching()
+		f.close()
 		running.Wait()
 		f.Client.Close()
 	}}, nil

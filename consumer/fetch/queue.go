@@ -10,10 +10,8 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/position"
+	"oncesink/internal/wake"
 )
-
-// queueBytes bounds the records that are fetched and in no batch yet.
-const queueBytes = 12 << 20
 
 // queue holds fetched records by partition, and cuts them into batches that can
 // be written side by side.
@@ -21,18 +19,21 @@ type queue struct {
 	limits config.Batch
 
 	mu sync.Mutex
-	// work wakes writers, and room the fetcher.
-	work, room sync.Cond
+	// work wakes writers.
+	work sync.Cond
+	// awaitingRoom holds the signals of the pollers that have a cursor with no room.
+	awaitingRoom map[wake.Signal]bool
 	// ready lists the cursors with waiting records, longest waiting first.
-	ready  []*Cursor
-	bytes  int
-	linger *time.Timer
-	closed bool
+	ready []*Cursor
+	// bytes is the memory that the flows' records take, and holders counts the flows that have any.
+	bytes, holders int
+	linger         *time.Timer
+	closed         bool
 }
 
 func newQueue(limits config.Batch) *queue {
-	q := &queue{limits: limits}
-	q.work.L, q.room.L = &q.mu, &q.mu
+	q := &queue{limits: limits, awaitingRoom: map[wake.Signal]bool{}}
+	q.work.L = &q.mu
 	q.linger = time.AfterFunc(time.Hour, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
@@ -41,14 +42,13 @@ func newQueue(limits config.Batch) *queue {
 	return q
 }
 
-// close makes take and awaitRoom return from now on.
+// close makes take return from now on.
 func (q *queue) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
 	q.linger.Stop()
 	q.work.Broadcast()
-	q.room.Broadcast()
 }
 
 func (q *queue) State(c *Cursor) CursorState {
@@ -59,13 +59,33 @@ func (q *queue) State(c *Cursor) CursorState {
 	return state
 }
 
-func (q *queue) awaitRoom() (open bool) {
+// open makes a cursor its flow's only one on its partition.
+func (q *queue) open(c *Cursor) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for q.bytes >= queueBytes && !q.closed {
-		q.room.Wait()
+	if c.Stopped {
+		return
 	}
-	return !q.closed
+	if earlier := c.live[c.Start.Partition]; earlier != nil {
+		q.stopLocked(earlier, nil)
+	}
+	if c.live == nil {
+		c.live = map[int32]*Cursor{}
+	}
+	c.live[c.Start.Partition] = c
+	if c.Start.Offset >= c.End {
+		q.stopLocked(c, nil)
+	}
+}
+
+// nextFetch returns the position after all that a cursor has been given.
+func (q *queue) nextFetch(c *Cursor) position.Position {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(c.waiting) == 0 {
+		return c.taken
+	}
+	return after(c.waiting[len(c.waiting)-1])
 }
 
 // wants reports whether the cursor has a use for more records.
@@ -111,7 +131,7 @@ func (q *queue) add(c *Cursor, records []*kgo.Record, size int, atEnd bool, err 
 		}
 		c.waiting = append(c.waiting, records...)
 		c.waitingBytes += size
-		q.bytes += size + len(records)*recordOverhead
+		q.charge(c.Flow, size+len(records)*recordOverhead)
 		q.work.Signal()
 	}
 	c.ended, c.endedBy = atEnd || err != nil, err
@@ -136,6 +156,9 @@ func (q *queue) stopLocked(c *Cursor, cause error) {
 		return
 	}
 	c.Stopped, c.Cause = true, cause
+	if c.live[c.Start.Partition] == c {
+		delete(c.live, c.Start.Partition)
+	}
 	q.consume(c, len(c.waiting), c.waitingBytes)
 	c.notify(true)
 }
@@ -144,12 +167,11 @@ func (q *queue) stopLocked(c *Cursor, cause error) {
 func (q *queue) consume(c *Cursor, n, size int) {
 	c.waiting = slices.Delete(c.waiting, 0, n)
 	c.waitingBytes -= size
-	q.bytes -= size + n*recordOverhead
+	q.charge(c.Flow, -size-n*recordOverhead)
 	if len(c.waiting) == 0 {
 		c.waiting = nil
 		q.ready = slices.DeleteFunc(q.ready, func(other *Cursor) bool { return other == c })
 	}
-	q.room.Signal()
 }
 
 // AwaitBatches waits for a stopped cursor's unfinished batches.
@@ -198,7 +220,7 @@ func (q *queue) pick() []*Cursor {
 				records, size = records+len(c.waiting), size+c.waitingBytes
 			}
 		}
-		if 2*records >= q.maxRecords(first) || 2*size >= int(q.limits.MaxBytes) || q.bytes >= queueBytes {
+		if 2*records >= q.maxRecords(first) || 2*size >= int(q.limits.MaxBytes) || q.bytes >= q.capacity() {
 			return cursors
 		}
 		if unfinished == 0 {
@@ -239,7 +261,7 @@ func (q *queue) cut(cursors []*Cursor) *Batch {
 		}
 		records, bytes = records-n, bytes-size
 		final := c.waiting[n-1]
-		to := position.Position{Offset: final.Offset + 1, Epoch: final.LeaderEpoch}
+		to := after(final)
 		b.Cursors = append(b.Cursors, c)
 		b.Advances = append(b.Advances, position.Advance{From: c.CheckpointAt(c.taken), To: to})
 		b.reached = append(b.reached, final.Timestamp)
@@ -273,5 +295,6 @@ func (q *queue) finish(b *Batch, err error) {
 	b.DoneMarking()
 	b.err, b.previous, b.Records = err, nil, nil
 	close(b.done)
+	q.signalRoom()
 	q.work.Signal()
 }

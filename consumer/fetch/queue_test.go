@@ -10,6 +10,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/position"
+	"oncesink/internal/wake"
 )
 
 // queueModel drives a queue as the fetcher and the writers do, one step at a time.
@@ -148,11 +149,13 @@ func TestFullQueueHasRoomAgainWhenItsCursorStops(t *testing.T) {
 	q := newQueue(config.Batch{MaxRecords: 1, MaxBytes: 1})
 	defer q.close()
 	c := NewCursor(new(Flow), position.Checkpoint{}, NoEnd, func(bool) {})
-	q.put(c, []*kgo.Record{{Value: make([]byte, queueBytes)}}, 1, nil)
-	stoppedFirst := make(chan bool)
-	go func() { stoppedFirst <- q.awaitRoom() && q.State(c).Stopped }()
-	q.Stop(c, nil)
-	if !<-stoppedFirst {
+	q.put(c, []*kgo.Record{{Value: make([]byte, q.ceiling())}}, 1, nil)
+	other, changed := NewCursor(new(Flow), position.Checkpoint{}, NoEnd, func(bool) {}), wake.NewSignal()
+	if q.hasRoom(other, false, changed) {
 		t.Error("a full queue had room")
+	}
+	q.Stop(c, nil)
+	if len(changed) == 0 || !q.hasRoom(other, false, changed) {
+		t.Error("no room was signalled")
 	}
 }
