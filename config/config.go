@@ -1,9 +1,3 @@
-// Package config reads, defaults and validates oncesink's settings.
-//
-// The structs are the schema. Beside its name, a field's tag may give the
-// words that it takes (oneof), its bounds (min, max), and say that it names a
-// file (file), which is then found relative to the configuration file. A list
-// tagged commas is split at commas inside its items too.
 package config
 
 import (
@@ -161,9 +155,12 @@ type Size int
 type Batch struct {
 	MaxRecords int  `yaml:"max_records" min:"1" max:"1000000"`
 	MaxBytes   Size `yaml:"max_bytes" min:"1B" max:"512MiB"`
-	// Linger is how long a batch that is not full waits for more records.
+	// Linger is how long a batch that is not full waits for more records. In code, 0 is the default; see NoLinger.
 	Linger time.Duration `yaml:"linger" min:"0s"`
 }
+
+// NoLinger is the Linger that YAML writes as 0s. It is too short to wait for, and is not taken for a field that was left out.
+const NoLinger = time.Nanosecond
 
 // Limits bounds what one record, or one Kafka batch, may cost.
 type Limits struct {

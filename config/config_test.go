@@ -63,7 +63,7 @@ routes:
   - {topic: t, table: t, key: [id], columns: {city: {from: value.city}}}
 `
 	want := parse(t, clean)
-	equal(t, want.Batch, Batch{MaxRecords: 5000, MaxBytes: 1 << 20})
+	equal(t, want.Batch, Batch{MaxRecords: 5000, MaxBytes: 1 << 20, Linger: NoLinger})
 	equal(t, want.Kafka.Start, Start{Time: time.Date(2026, 3, 1, 8, 0, 0, 0, time.UTC)})
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	for name, text := range map[string]string{

@@ -6,6 +6,13 @@ import "time"
 // are read, so an explicit zero stays zero.
 type defaulter interface{ setDefaults() }
 
+// Default returns the default settings, with no routes. Those of a route come from Resolve.
+func Default() *Config {
+	c := new(Config)
+	c.setDefaults()
+	return c
+}
+
 func (c *Config) setDefaults() {
 	*c = Config{
 		Kafka: Kafka{

@@ -64,17 +64,16 @@ func Read(s Sources) (*Config, error) {
 }
 
 func newDecoder(file string) (*decoder, *Config) {
-	c := new(Config)
-	c.setDefaults()
 	return &decoder{
 		report: report{origins: map[string]origin{}, unread: map[string]bool{}},
 		source: file,
 		dir:    filepath.Dir(file),
-	}, c
+	}, Default()
 }
 
 func (d *decoder) result(c *Config) (*Config, error) {
 	if len(d.problems) == 0 {
+		c.Batch.Linger = max(c.Batch.Linger, NoLinger)
 		return c, nil
 	}
 	slices.SortStableFunc(d.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })

@@ -103,12 +103,14 @@ func ParseStart(s string) (Start, error) {
 	return Start{}, errors.New("must be earliest, latest or a time, such as 2026-03-01 or 2026-03-01T09:30:00Z")
 }
 
+var errLocalZone = errors.New("must name a zone: members on different machines could disagree about the local one")
+
 func parseZone(s string) (*time.Location, error) {
 	if strings.EqualFold(s, "UTC") || strings.EqualFold(s, "Z") {
 		return time.UTC, nil
 	}
 	if strings.EqualFold(s, "Local") {
-		return nil, errors.New("must name a zone: members on different machines could disagree about the local one")
+		return nil, errLocalZone
 	}
 	if t, err := time.Parse("-07:00", s); err == nil {
 		_, offset := t.Zone()
@@ -140,7 +142,17 @@ func (r Route) source() string {
 	if r.TopicPattern == nil {
 		return r.Topic
 	}
-	return strings.TrimSuffix(strings.TrimPrefix(r.TopicPattern.String(), patternStart), patternEnd)
+	return unanchored(r.TopicPattern)
+}
+
+// unanchored undoes parsePattern. A pattern that it did not make comes back whole.
+func unanchored(re *regexp.Regexp) string {
+	inner, starts := strings.CutPrefix(re.String(), patternStart)
+	inner, ends := strings.CutSuffix(inner, patternEnd)
+	if _, err := syntax.Parse(inner, syntax.Perl); starts && ends && err == nil {
+		return inner
+	}
+	return re.String()
 }
 
 var separators = strings.NewReplacer("_", "", "-", "", " ", "")

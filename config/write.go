@@ -110,7 +110,11 @@ func (w *writer) scalar(v reflect.Value, tag reflect.StructTag, setting string) 
 		w.variables = append(w.variables, Variable(setting))
 		return "${" + Variable(setting) + "}"
 	case *regexp.Regexp: // parsePattern anchors it again
-		return quoteText(strings.TrimSuffix(strings.TrimPrefix(value.String(), "^(?:"), ")$"))
+		return quoteText(unanchored(value))
+	case time.Duration:
+		if value == NoLinger {
+			return "0s"
+		}
 	case Start:
 		if value.Latest {
 			return "latest"

@@ -18,8 +18,8 @@ func (c *Consumer) startTopicSeries(topic string) {
 	c.set.Metrics.RetentionGaps.WithLabelValues(topic)
 }
 
-// State returns the lags, the holds and Redis's state. It asks no server.
-func (c *Consumer) State() metrics.State {
+// state returns the lags, the holds and Redis's state. It asks no server.
+func (c *Consumer) state() metrics.State {
 	state := metrics.State{Held: map[string]bool{string(hold.Kafka): false, string(hold.Postgres): false, string(hold.Registry): false}}
 	for _, dependency := range c.holds.current() {
 		state.Held[string(dependency)] = true

@@ -69,15 +69,14 @@ func (f *runFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	ctx := cmd.Context()
-	m := metrics.New()
-	c, err := consumer.Open(ctx, cfg, log, m)
+	b := currentBuild()
+	registry := metrics.NewRegistry(metrics.Build{Version: b.Version, Commit: b.Commit, Go: b.Go})
+	c, err := consumer.New(cfg, consumer.Options{Logger: log, Registerer: registry})
 	if err != nil {
 		return err
 	}
 	defer c.Close()
-	b := currentBuild()
-	m.Watch(metrics.Build{Version: b.Version, Commit: b.Commit, Go: b.Go}, c.State)
-	stopServing, err := m.Serve(ctx, cfg.HTTP, metrics.Probes{Healthy: c.Healthy, Ready: c.Ready}, log)
+	stopServing, err := metrics.Serve(ctx, cfg.HTTP, registry, metrics.Probes{Healthy: c.Healthy, Ready: c.Ready}, log)
 	if err != nil {
 		return err
 	}

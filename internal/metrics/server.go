@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.uber.org/zap"
 
@@ -31,7 +32,7 @@ const (
 type Probes struct{ Healthy, Ready func() error }
 
 // Serve listens on cfg.Listen, unless that is empty, until stop is called.
-func (m *Metrics) Serve(ctx context.Context, cfg config.HTTP, probes Probes, log *zap.Logger) (stop func(), err error) {
+func Serve(ctx context.Context, cfg config.HTTP, from prometheus.Gatherer, probes Probes, log *zap.Logger) (stop func(), err error) {
 	if cfg.Listen == "" {
 		return func() {}, nil
 	}
@@ -43,7 +44,7 @@ func (m *Metrics) Serve(ctx context.Context, cfg config.HTTP, probes Probes, log
 	}
 
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(m.Registry, promhttp.HandlerOpts{Timeout: scrapeTimeout, MaxRequestsInFlight: maxScrapes}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(from, promhttp.HandlerOpts{Timeout: scrapeTimeout, MaxRequestsInFlight: maxScrapes}))
 	mux.Handle("GET /healthz", probe(probes.Healthy))
 	mux.Handle("GET /readyz", probe(probes.Ready))
 	if cfg.Pprof {
