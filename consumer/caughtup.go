@@ -4,15 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
+	"oncesink/config"
 	"oncesink/consumer/fetch"
 	"oncesink/consumer/route"
 	"oncesink/internal/kafka"
-	"oncesink/internal/position"
 	"oncesink/internal/wake"
 	"oncesink/sink"
 	"oncesink/sink/admin"
@@ -65,11 +66,17 @@ func (c *Consumer) readLeftBehind(ctx context.Context, s *Summary) error {
 
 // goal is the logs whose ends the group has yet to reach.
 type goal struct {
-	logs []fetch.Log
+	logs []goalLog
 	// problems are why parts of it were given up.
 	problems []error
 	// reached is set once nothing else is left.
 	reached bool
+}
+
+// goalLog is a topic's ends, and those of its tables that can still reach them.
+type goalLog struct {
+	fetch.Log
+	tables []int
 }
 
 // setGoal reads where the topics end.
@@ -87,7 +94,7 @@ func (m *member) setGoal(ctx context.Context, g *goal, topics []string) error {
 		if err != nil {
 			return err
 		}
-		g.logs = append(g.logs, log)
+		g.logs = append(g.logs, goalLog{log, everyTable(m.Of(name))})
 	}
 	return nil
 }
@@ -114,7 +121,7 @@ func (m *member) pursue(ctx context.Context, g *goal) error {
 		commitCtx, cancel := context.WithTimeout(ctx, handOverTimeout)
 		_ = m.commit(commitCtx) // commitProgress tries again
 		cancel()
-		g.logs = slices.DeleteFunc(g.logs, func(log fetch.Log) bool {
+		g.logs = slices.DeleteFunc(g.logs, func(log goalLog) bool {
 			reached, err := m.groupReached(ctx, log)
 			if err != nil {
 				m.Log.Debug("could not tell whether the group has caught up", zap.Error(err))
@@ -133,20 +140,19 @@ func (m *member) review(ctx context.Context, g *goal) error {
 			return err
 		}
 	}
-	g.logs = slices.DeleteFunc(g.logs, func(log fetch.Log) bool {
-		err := m.holds.needingPerson(topicSubject(log.Name))
-		if err != nil {
-			g.problems = append(g.problems, fmt.Errorf("topic %s was not loaded to its end: %w", log.Name, err))
+	for _, t := range m.allTopics() {
+		if at := slices.IndexFunc(g.logs, func(log goalLog) bool { return log.Name == t.name }); at >= 0 {
+			g.problems = append(g.problems, t.giveUpRefused(&g.logs[at])...)
 		}
-		return err != nil
-	})
+	}
+	g.logs = slices.DeleteFunc(g.logs, func(log goalLog) bool { return len(log.tables) == 0 })
 	for i, log := range g.logs {
 		now, err := fetch.ReadWholeLog(ctx, m.client, log.Name)
 		if err != nil {
 			continue // the topic's loop reports it
 		}
 		if fetch.Recreated(log.ID, now.ID) {
-			g.logs[i] = now
+			g.logs[i].Log = now
 			continue
 		}
 		for id, r := range log.Partitions {
@@ -157,12 +163,28 @@ func (m *member) review(ctx context.Context, g *goal) error {
 	return nil
 }
 
-func (m *member) ownPartitionsReached(logs []fetch.Log) bool {
+// giveUpRefused takes the tables whose hold needs a person out of a goal, and returns why.
+func (t *topic) giveUpRefused(log *goalLog) (problems []error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, r := range t.readings {
+		ofReading := func(table int) bool { return slices.Contains(r.tables, table) }
+		if err := t.member.holds.needingPerson(r.subject()); err != nil && slices.ContainsFunc(log.tables, ofReading) {
+			log.tables = slices.DeleteFunc(log.tables, ofReading)
+			problems = append(problems, fmt.Errorf("%s was not loaded to its end: %w", r.subject(), err))
+		}
+	}
+	return problems
+}
+
+func (m *member) ownPartitionsReached(logs []goalLog) bool {
 	reached := true
 	for _, t := range m.allTopics() {
-		if at := slices.IndexFunc(logs, func(log fetch.Log) bool { return log.Name == t.name }); at >= 0 {
-			t.each(func(p *partition, state fetch.CursorState) {
-				reached = reached && p.cursor != nil && state.Stored.Offset >= logs[at].Partitions[p.id].End
+		if at := slices.IndexFunc(logs, func(log goalLog) bool { return log.Name == t.name }); at >= 0 {
+			t.each(func(p *partition) {
+				for _, table := range logs[at].tables {
+					reached = reached && p.claimed() && p.progressOf(table).Stored.Offset >= logs[at].Partitions[p.id].End
+				}
 			})
 		}
 	}
@@ -171,33 +193,26 @@ func (m *member) ownPartitionsReached(logs []fetch.Log) bool {
 
 // groupReached needs the word of both servers: after a restore Kafka's commits
 // are ahead of the rows, and after a reset the checkpoints are ahead of the commits.
-func (m *member) groupReached(ctx context.Context, log fetch.Log) (bool, error) {
+func (m *member) groupReached(ctx context.Context, log goalLog) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, kafka.Timeout)
 	defer cancel()
-	commits, err := kafka.ReadCommits(ctx, m.client, m.Config.Kafka.Group, log.Name)
+	f, err := readFacts(ctx, m.Set, m.client, log.Log, config.Start{})
 	if err != nil {
 		return false, err
 	}
-	stream, err := m.Stream(ctx, log)
-	if err != nil {
-		return false, err
-	}
-	stored, err := m.DB.Checkpoints(ctx, stream, route.Tables(m.Of(log.Name)))
-	if err != nil {
-		return false, err
-	}
-	positions := map[int32]position.Position{}
-	for id, r := range log.Partitions {
-		c := commits[id]
-		positions[id] = c.Position
-		behind := func(table map[int32]position.Checkpoint) bool {
-			return table[id].Origin.ID != c.Origin.ID || table[id].Offset < r.End
+	// The commits wait for a table that was given up.
+	commitsFollow := len(log.tables) == len(f.stored.Tables)
+	for id, extent := range log.Partitions {
+		c, committed := f.commit(id)
+		behind := func(table int) bool {
+			checkpoint := f.stored.Tables[table].Partitions[id]
+			return checkpoint.Origin.ID != c.Origin.ID || checkpoint.Offset < extent.End
 		}
-		if !c.Ours || c.TopicID != stream.TopicID || c.Offset < r.End || slices.ContainsFunc(stored.Tables, behind) {
+		if !committed || !c.Ours || commitsFollow && c.Offset < extent.End || slices.ContainsFunc(log.tables, behind) {
 			return false, nil
 		}
 	}
 	// A position in a log that was truncated is past the end, and yet behind.
-	truncated, err := log.Truncations(ctx, m.client, positions)
+	truncated, err := f.truncations(ctx, m.client, slices.Collect(maps.Keys(log.Partitions)), log.tables)
 	return err == nil && len(truncated) == 0, err
 }

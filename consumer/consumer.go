@@ -83,10 +83,8 @@ func (c *Consumer) Run(ctx context.Context) error {
 }
 
 func (c *Consumer) run(ctx context.Context, g *goal) error {
-	for _, step := range []func(context.Context) error{c.set.LoadTables, c.set.DB.Migrate, c.set.PrepareTables} {
-		if err := c.startStep(ctx, step); err != nil {
-			return err
-		}
+	if err := c.start(ctx); err != nil {
+		return err
 	}
 	c.holds.await(hold.Kafka)
 	return c.set.SweepDuring(ctx, func() error { return c.runMember(ctx, g) })

@@ -24,8 +24,6 @@ const (
 	commitSubject = "committing"
 )
 
-func topicSubject(name string) string { return "topic " + name }
-
 // holds keeps what is held and why, and logs each hold's start and end.
 type holds struct {
 	log  *zap.Logger

@@ -22,12 +22,12 @@ type logEnd struct {
 }
 
 // lagMeter follows one partition's lag. A record's timestamp is the producer's
-// word, and unknown until the record is fetched, so sightings bound its wait: it
+// word, and unknown until the record is fetched, so the log's ends over time bound its wait: it
 // came after those that end at or below it, and before those that end above.
 type lagMeter struct {
-	// passed is the last sighting that the position has reached, and ahead the first that it has not.
+	// passed is the last end that the position has reached, and ahead the first that it has not.
 	passed, ahead, latest logEnd
-	// committed stands in for the position until the partition has a cursor.
+	// committed stands in for the position until the partition is claimed.
 	committed int64
 }
 
@@ -91,12 +91,13 @@ func (m *member) pollLogEnds() {
 	ctx, cancel := context.WithTimeout(m.ctx, kafka.Timeout)
 	defer cancel()
 	asked := time.Now()
-	// Partitions with no answer keep their last sighting; the topic's loop reports the outage.
+	// Partitions with no answer keep their last end; the topic's loop reports the outage.
 	ends, _ := kadm.NewClient(m.client).ListCommittedOffsets(ctx, names...)
 	for _, t := range topics {
 		commits := t.committedPositions(ctx)
-		t.each(func(p *partition, state fetch.CursorState) {
-			if p.cursor == nil {
+		t.each(func(p *partition) {
+			state := p.progress()
+			if !p.claimed() {
 				committed, known := commits[p.id]
 				if !known {
 					return
@@ -114,7 +115,7 @@ func (m *member) pollLogEnds() {
 func (t *topic) committedPositions(ctx context.Context) map[int32]int64 {
 	m := t.member
 	unresolved := false
-	t.each(func(p *partition, _ fetch.CursorState) { unresolved = unresolved || p.cursor == nil })
+	t.each(func(p *partition) { unresolved = unresolved || !p.claimed() })
 	if !unresolved {
 		return nil
 	}
@@ -140,8 +141,9 @@ func (t *topic) committedPositions(ctx context.Context) map[int32]int64 {
 func (m *member) lags() (lags []metrics.Lag) {
 	now := time.Now()
 	for _, t := range m.allTopics() {
-		t.each(func(p *partition, state fetch.CursorState) {
-			if p.cursor == nil {
+		t.each(func(p *partition) {
+			state := p.progress()
+			if !p.claimed() {
 				if p.lag.latest.at.IsZero() {
 					return
 				}

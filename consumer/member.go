@@ -71,6 +71,7 @@ func (c *Consumer) runMember(ctx context.Context, g *goal) error {
 	m.running.Go(m.watchGroup)
 	m.running.Go(m.watchLag)
 	m.running.Go(m.watchTopics)
+	m.running.Go(m.watchDeletions)
 	m.running.Go(m.commitProgress)
 	m.running.Go(m.reportProgress)
 	m.running.Go(m.warnOfUnmatched)
@@ -224,7 +225,6 @@ func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]i
 			m.startTopicSeries(name)
 			t = newTopic(m, name)
 			m.topics[name] = t
-			m.running.Go(func() { t.run(m.ctx) })
 		}
 		t.add(ids)
 	}
@@ -280,6 +280,7 @@ func (m *member) leave(ctx context.Context) {
 	if err := m.commit(ctx); err != nil {
 		m.Log.Warn("the last commit failed; the next start reads on from the checkpoint", zap.Error(err))
 	}
+	m.storeDeletions(ctx, m.missingTopics(ctx))
 	if err := m.client.LeaveGroupContext(ctx); err != nil {
 		m.Log.Warn("could not leave the group; its session will time out", zap.Error(err))
 	}

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"oncesink/consumer/fetch"
 	"oncesink/consumer/repair"
-	"oncesink/consumer/route"
 	"oncesink/internal/kafka"
 	"oncesink/internal/position"
 	"oncesink/sink"
@@ -30,7 +30,7 @@ type Reset struct {
 	Moves []Move
 
 	repairer *repair.Repairer
-	claims   []sink.Claim
+	claims   []*sink.Claim
 }
 
 // PlanReset works out how the group moves to sel.To. It writes nothing.
@@ -50,34 +50,34 @@ func PlanReset(ctx context.Context, c *repair.Repairer, sel repair.Selection) (*
 
 func (r *Reset) addTopic(ctx context.Context, log fetch.Log, sel repair.Selection) error {
 	c := r.repairer
-	tables := route.Tables(c.Of(log.Name))
-	f, err := readFacts(ctx, c.Set, c.Client(), log, tables, c.Config.Kafka.Start)
+	tables := everyTable(c.Of(log.Name))
+	f, err := readFacts(ctx, c.Set, c.Client(), log, c.Config.Kafka.Start)
 	if err != nil {
 		return err
 	}
 	if f.newGroup() && len(sel.Partitions) > 0 {
 		return repair.BadSelection("the group has never read %s, so all of its partitions must be placed: leave out --partition", log.Name)
 	}
-	if err := c.DB.CheckClaimable(ctx, f.stream, tables); err != nil {
+	if err := c.RefuseReplaced(ctx, f.stored.Tables...); err != nil {
 		return err
 	}
 	targets, err := c.Target(ctx, log, sel.To)
 	if err != nil {
 		return err
 	}
-	claim := sink.Claim{Stream: f.stream, Tables: tables, Seen: f.stored}
+	claim := sink.NewClaim(f.stream, f.stored)
 	for id := range log.Count {
 		if !sel.Has(id) {
 			continue
 		}
-		to, now := targets[id], f.resolve(id, notTruncated)
-		r.Moves = append(r.Moves, Move{Topic: log.Name, Partition: id, From: now.Offset, To: to})
+		now := f.resolve(id, tables, notTruncated)
+		r.Moves = append(r.Moves, Move{Topic: log.Name, Partition: id, From: now.lowest.Offset, To: targets[id]})
+		to := now.checkpointAt(now.lowest).ResetTo(targets[id])
 		if f.newGroup() {
-			claim.Checkpoints = append(claim.Checkpoints, position.Begin(id, to))
-			continue
+			to = position.Begin(id, targets[id])
 		}
-		claim.Checkpoints = append(claim.Checkpoints, now.ResetTo(to))
-		claim.Losses = append(claim.Losses, f.losses(tables, id)...)
+		now.origin, now.tables = to.Origin, slices.Repeat([]position.Position{to.Position}, len(tables))
+		f.add(claim, now, tables)
 	}
 	r.claims = append(r.claims, claim)
 	return nil
@@ -90,6 +90,9 @@ func (r *Reset) Apply(ctx context.Context) error {
 		return err
 	}
 	for _, claim := range r.claims {
+		if len(claim.Checkpoints[0]) == 0 {
+			continue // the topic has none of the chosen partitions
+		}
 		if err := commitFromOutside(ctx, kadm.NewClient(c.Client()), claim); err != nil {
 			return fmt.Errorf("topic %s was not reset: %w", claim.Stream.Topic, err)
 		}
@@ -102,11 +105,11 @@ func (r *Reset) Apply(ctx context.Context) error {
 	return nil
 }
 
-func commitFromOutside(ctx context.Context, admin *kadm.Client, claim sink.Claim) error {
+func commitFromOutside(ctx context.Context, admin *kadm.Client, claim *sink.Claim) error {
 	ctx, cancel := context.WithTimeout(ctx, kafka.Timeout)
 	defer cancel()
 	var offsets kadm.Offsets
-	for _, c := range claim.Checkpoints {
+	for _, c := range claim.Checkpoints[0] {
 		offsets.Add(kadm.Offset{
 			Topic: claim.Stream.Topic, Partition: c.Partition, At: c.Offset, LeaderEpoch: c.Epoch,
 			Metadata: kafka.CommitMetadata(claim.Stream.TopicID, c),

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -8,7 +9,6 @@ import (
 	"oncesink/internal/kafka"
 	"oncesink/internal/position"
 	"oncesink/sink"
-	"oncesink/sink/catalog"
 )
 
 // facts is everything that decides where a topic's partitions resume.
@@ -39,8 +39,12 @@ const (
 
 // resolution is where a partition resumes, and what was found on the way.
 type resolution struct {
-	position.Checkpoint
-	basis basis
+	partition int32
+	origin    position.Origin
+	basis     basis
+	// tables has the position of each of the topic's tables, and lowest is the least of those that are claimed.
+	tables []position.Position
+	lowest position.Position
 	// lostByPostgres is the committed offset, when the checkpoint is behind it.
 	lostByPostgres int64
 	// lostByKafka is the position that the log no longer reaches, or has other records at.
@@ -48,6 +52,12 @@ type resolution struct {
 	// ignored is the offset of another's commit that would have skipped records.
 	ignored int64
 }
+
+func (r resolution) checkpointAt(at position.Position) position.Checkpoint {
+	return position.Checkpoint{Partition: r.partition, Origin: r.origin, Position: at}
+}
+
+func byOffset(a, b position.Position) int { return cmp.Compare(a.Offset, b.Offset) }
 
 // notTruncated stands for a log that has not diverged from what was read.
 const notTruncated = math.MaxInt64
@@ -74,64 +84,72 @@ func (f facts) origin(partition int32) (position.Origin, basis) {
 
 // needs returns the position from which a table misses no record.
 func (f facts) needs(table int, partition int32, origin position.Origin) position.Position {
-	if checkpoint, ok := f.stored.Tables[table][partition]; ok && (checkpoint.Origin.ID == origin.ID || checkpoint.Offset < origin.Offset) {
+	checkpoint, found := f.stored.Tables[table].Partitions[partition]
+	if found && (checkpoint.Origin.ID == origin.ID || checkpoint.Offset < origin.Offset) {
 		return checkpoint.Position
+	}
+	if c, committed := f.commit(partition); committed && c.Ours && f.stored.Tables[table].OID == 0 {
+		return c.Position // a table that is away keeps the commit where it is
 	}
 	return position.At(origin.Offset)
 }
 
-// choose returns the position from which none of the topic's tables misses a record.
-func (f facts) choose(partition int32) (position.Checkpoint, basis) {
-	origin, basis := f.origin(partition)
-	lowest := position.Checkpoint{Partition: partition, Origin: origin, Position: position.Position{Offset: math.MaxInt64}}
+// choose returns the origin of a partition, and the position of each table in it.
+func (f facts) choose(partition int32) resolution {
+	r := resolution{partition: partition}
+	r.origin, r.basis = f.origin(partition)
 	for table := range f.stored.Tables {
-		if at := f.needs(table, partition, origin); at.Offset < lowest.Offset {
-			lowest.Position = at
+		r.tables = append(r.tables, f.needs(table, partition, r.origin))
+	}
+	c, committed := f.commit(partition)
+	if lowest, found := f.stored.Lowest(partition); committed && !c.Ours && found && c.Offset < lowest.Offset {
+		back := r.checkpointAt(lowest.Position).ResetTo(max(c.Offset, min(f.log.Partitions[partition].Start, lowest.Offset)))
+		r.origin, r.basis = back.Origin, byOthersCommit
+		for table, at := range r.tables {
+			r.tables[table] = slices.MinFunc([]position.Position{back.Position, at}, byOffset)
 		}
 	}
-	lowest.Origin.Offset = min(origin.Offset, lowest.Offset)
-	if c, committed := f.commit(partition); committed && !c.Ours && basis == byCheckpointAlone && c.Offset < lowest.Offset {
-		return lowest.ResetTo(max(c.Offset, min(f.log.Partitions[partition].Start, lowest.Offset))), byOthersCommit
-	}
-	return lowest, basis
+	r.origin.Offset = min(r.origin.Offset, slices.MinFunc(r.tables, byOffset).Offset)
+	return r
 }
 
-// resolve chooses a position and fits it into the log. truncatedAt is where the
-// log was found to have diverged. The log's end decides nothing here: it was
+// resolve chooses positions, and fits those of the claimed tables into the log. truncatedAt is
+// where the log was found to have diverged. The log's end decides nothing here: it was
 // read before the checkpoints were, and another member may have passed it since.
-func (f facts) resolve(partition int32, truncatedAt int64) (r resolution) {
-	r.Checkpoint, r.basis = f.choose(partition)
-	if c, committed := f.commit(partition); committed && r.Offset < c.Offset {
-		if c.Ours {
+func (f facts) resolve(partition int32, claimed []int, truncatedAt int64) resolution {
+	r := f.choose(partition)
+	c, committed := f.commit(partition)
+	for i, table := range claimed {
+		at := &r.tables[table]
+		if committed && at.Offset < c.Offset && c.Ours {
 			r.lostByPostgres = c.Offset
-		} else {
+		} else if committed && at.Offset < c.Offset {
 			r.ignored = c.Offset
 		}
-	}
-	if truncatedAt < r.Offset {
-		r.lostByKafka, r.Position = r.Offset, position.At(truncatedAt)
-		r.Origin.Offset = min(r.Origin.Offset, truncatedAt)
-	}
-	if start := f.log.Partitions[partition].Start; r.Offset < start {
-		r.Position = position.At(start)
+		if truncatedAt < at.Offset {
+			r.lostByKafka, *at = max(r.lostByKafka, at.Offset), position.At(truncatedAt)
+			r.origin.Offset = min(r.origin.Offset, truncatedAt)
+		}
+		if start := f.log.Partitions[partition].Start; at.Offset < start {
+			*at = position.At(start)
+		}
+		if i == 0 || at.Offset < r.lowest.Offset {
+			r.lowest = *at
+		}
 	}
 	return r
 }
 
-// span is the offsets from up to, and without, to.
-type span struct{ from, to int64 }
-
 // removed returns the offsets that a table has yet to load, and that retention has taken.
-func (f facts) removed(table int, partition int32) []span {
+func (f facts) removed(table int, partition int32) []position.Span {
 	origin, _ := f.origin(partition)
-	from, start := f.needs(table, partition, origin).Offset, f.log.Partitions[partition].Start
-	spans := []span{{from, start}}
-	if had, ok := f.stored.Tables[table][partition]; ok {
-		spans = []span{{from, min(had.Origin.Offset, start)}, {max(from, had.Offset), start}}
-	} else if f.newRoute(table, partition) {
+	gone := position.Span{From: f.needs(table, partition, origin).Offset, To: f.log.Partitions[partition].Start}
+	stored := f.stored.Tables[table]
+	had, found := stored.Partitions[partition]
+	if !found && f.newRoute(table, partition) {
 		return nil
 	}
-	return slices.DeleteFunc(spans, func(s span) bool { return s.from >= s.to })
+	return gone.Without(position.Span{From: had.Origin.Offset, To: had.Offset}, stored.Loaded[partition])
 }
 
 // newRoute reports whether a table without a checkpoint never had one: the database has not gone back, as the others show.
@@ -139,20 +157,25 @@ func (f facts) newRoute(table int, partition int32) bool {
 	latest, placed := f.stored.Latest[partition]
 	c, committed := f.commit(partition)
 	wentBack := committed && c.Ours && (c.Origin.ID != latest.Origin.ID || latest.Offset < c.Offset)
-	return placed && !wentBack && !f.stored.Dropped[table]
+	return placed && !wentBack && !f.stored.Tables[table].Dropped
 }
 
-// losses returns what retention has taken from each of the tables in a partition.
-func (f facts) losses(tables []*catalog.Table, partition int32) (losses []sink.Loss) {
-	for i, table := range tables {
-		for _, gone := range f.removed(i, partition) {
-			losses = append(losses, sink.Loss{
-				Table: table.Name, Topic: f.stream.Topic, TopicID: f.stream.TopicID, Partition: partition,
-				From: gone.from, To: gone.to, Cause: sink.LostToRetention,
+// add puts a resolution into a claim for the tables, with what retention has taken from each.
+// A new origin also goes to the topic's other tables, which would otherwise take it for a restore.
+func (f facts) add(claim *sink.Claim, r resolution, claimed []int) {
+	for table, stored := range f.stored.Tables {
+		_, placed := stored.Partitions[r.partition]
+		if !slices.Contains(claimed, table) && (!placed || r.basis != byOthersCommit) {
+			continue
+		}
+		claim.Set(table, r.checkpointAt(r.tables[table]))
+		for _, gone := range f.removed(table, r.partition) {
+			claim.Losses = append(claim.Losses, sink.Loss{
+				Table: stored.Name, Topic: f.stream.Topic, TopicID: f.stream.TopicID, Partition: r.partition,
+				From: gone.From, To: gone.To, Cause: sink.LostToRetention,
 			})
 		}
 	}
-	return losses
 }
 
 // commit returns a partition's commit, unless it was made on an earlier topic of this name.
@@ -174,18 +197,15 @@ func (f facts) committedBefore() bool {
 	return false
 }
 
-// othersOrigins returns, for a new group, the checkpoints of the partitions that
-// other members own. Saved at once, they tell those from partitions added later.
-func (f facts) othersOrigins(owned func(int32) bool) []position.Checkpoint {
-	if !f.newGroup() {
-		return nil
-	}
-	var checkpoints []position.Checkpoint
+// addOthers puts, for a new group, the partitions that other members own into a claim.
+// Saved at once, their origins tell them from partitions that are added later.
+func (f facts) addOthers(claim *sink.Claim, owned []int32, claimed []int) {
 	for partition := range f.log.Partitions {
-		if !owned(partition) {
-			checkpoint, _ := f.choose(partition)
-			checkpoints = append(checkpoints, checkpoint)
+		if f.newGroup() && !slices.Contains(owned, partition) {
+			r := f.choose(partition)
+			for _, table := range claimed {
+				claim.Set(table, r.checkpointAt(r.tables[table]))
+			}
 		}
 	}
-	return checkpoints
 }

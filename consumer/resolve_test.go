@@ -34,15 +34,28 @@ func tableAt(origin position.Origin, offset int64) map[int32]position.Checkpoint
 
 // knownTables has the tables' checkpoints written in the order given.
 func knownTables(tables ...map[int32]position.Checkpoint) sink.Checkpoints {
-	stored := sink.Checkpoints{Tables: tables, Dropped: make([]bool, len(tables)), Latest: map[int32]position.Checkpoint{}, Known: true}
+	stored := sink.Checkpoints{Latest: map[int32]position.Checkpoint{}, Known: true}
 	for _, table := range tables {
+		stored.Tables = append(stored.Tables, sink.TableCheckpoints{OID: 1, Partitions: table})
 		maps.Copy(stored.Latest, table)
 	}
 	return stored
 }
 
+// outcome is a resolution for all tables, by its lowest position.
+type outcome struct {
+	position.Checkpoint
+	basis                                basis
+	lostByPostgres, lostByKafka, ignored int64
+}
+
+func resolveAll(f facts, truncatedAt int64) outcome {
+	r := f.resolve(0, []int{0, 1, 2}[:len(f.stored.Tables)], truncatedAt)
+	return outcome{r.checkpointAt(r.lowest), r.basis, r.lostByPostgres, r.lostByKafka, r.ignored}
+}
+
 var (
-	unknown = sink.Checkpoints{Tables: []map[int32]position.Checkpoint{nil}, Dropped: []bool{false}}
+	unknown = sink.Checkpoints{Tables: []sink.TableCheckpoints{{OID: 1}}}
 	at50    = knownTables(tableAt(originA, 50))
 )
 
@@ -59,14 +72,14 @@ func newFacts(start int64, commits map[int32]kafka.Commit, stored sink.Checkpoin
 }
 
 func TestResolveFollowsTheDecisionTable(t *testing.T) {
-	resumes := func(b basis, origin position.Origin, offset int64, epoch int32) resolution {
-		return resolution{basis: b, Checkpoint: position.Checkpoint{Origin: origin, Position: position.Position{Offset: offset, Epoch: epoch}}}
+	resumes := func(b basis, origin position.Origin, offset int64, epoch int32) outcome {
+		return outcome{basis: b, Checkpoint: position.Checkpoint{Origin: origin, Position: position.Position{Offset: offset, Epoch: epoch}}}
 	}
 	// An origin with no id stands for a new one.
-	begins := func(b basis, offset int64) resolution {
+	begins := func(b basis, offset int64) outcome {
 		return resumes(b, position.Origin{Offset: offset}, offset, position.NoEpoch)
 	}
-	lost := func(r resolution, byPostgres, byKafka, ignored int64) resolution {
+	lost := func(r outcome, byPostgres, byKafka, ignored int64) outcome {
 		r.lostByPostgres, r.lostByKafka, r.ignored = byPostgres, byKafka, ignored
 		return r
 	}
@@ -77,7 +90,7 @@ func TestResolveFollowsTheDecisionTable(t *testing.T) {
 		commits               commits
 		stored                sink.Checkpoints
 		logStart, truncatedAt int64
-		want                  resolution
+		want                  outcome
 	}{
 		"an earlier consumer's commit":      {commits: commits{0: foreignCommit(30)}, stored: unknown, want: begins(byOthersCommit, 30)},
 		"another's commit below the origin": {commits: commits{0: foreignCommit(5)}, stored: at50, want: begins(byOthersCommit, 5)},
@@ -139,7 +152,7 @@ func TestResolveFollowsTheDecisionTable(t *testing.T) {
 			if c.truncatedAt == 0 {
 				c.truncatedAt = notTruncated
 			}
-			got := newFacts(c.logStart, c.commits, c.stored).resolve(0, c.truncatedAt)
+			got := resolveAll(newFacts(c.logStart, c.commits, c.stored), c.truncatedAt)
 			if c.want.Origin.ID == "" && len(got.Origin.ID) > 1 {
 				got.Origin.ID = ""
 			}
@@ -152,23 +165,26 @@ func TestResolveFollowsTheDecisionTable(t *testing.T) {
 
 func TestOnlyWhatATableNeededIsLostToRetention(t *testing.T) {
 	dropped := knownTables(nil, tableAt(originA, 70))
-	dropped.Dropped[0] = true
+	dropped.Tables[0].Dropped = true
+	reset := knownTables(tableAt(originB, 40))
+	reset.Tables[0].Loaded = map[int32]position.Span{0: {From: 20, To: 55}}
 	for name, c := range map[string]struct {
 		commits commits
 		stored  sink.Checkpoints
-		want    []span
+		want    []position.Span
 	}{
-		"past the checkpoint":           {commits{0: ourCommit(originA, 50)}, at50, []span{{50, 60}}},
+		"past the checkpoint":           {commits{0: ourCommit(originA, 50)}, at50, []position.Span{{From: 50, To: 60}}},
 		"below the checkpoint":          {commits{0: ourCommit(originA, 70)}, knownTables(tableAt(originA, 70)), nil},
 		"a new group":                   {nil, unknown, nil},
-		"an earlier consumer's commit":  {commits{0: foreignCommit(30)}, unknown, []span{{30, 60}}},
+		"an earlier consumer's commit":  {commits{0: foreignCommit(30)}, unknown, []position.Span{{From: 30, To: 60}}},
 		"another's commit of zero":      {commits{0: foreignCommit(0)}, knownTables(tableAt(originA, 70)), nil},
-		"an added partition":            {nil, knownTables(nil), []span{{0, 60}}},
+		"read again after a reset":      {commits{0: ourCommit(originB, 40)}, reset, []position.Span{{From: 55, To: 60}}},
+		"an added partition":            {nil, knownTables(nil), []position.Span{{From: 0, To: 60}}},
 		"a new route":                   {commits{0: ourCommit(originA, 70)}, knownTables(nil, tableAt(originA, 70)), nil},
-		"a table that was dropped":      {commits{0: ourCommit(originA, 70)}, dropped, []span{{20, 60}}},
-		"restored to before the route":  {commits{0: ourCommit(originA, 80)}, knownTables(nil, tableAt(originA, 70)), []span{{20, 60}}},
-		"restored to before the schema": {commits{0: ourCommit(originA, 80)}, unknown, []span{{20, 60}}},
-		"restored to before a reset":    {commits{0: ourCommit(position.Origin{ID: "B", Offset: 5}, 80)}, at50, []span{{5, 20}, {50, 60}}},
+		"a table that was dropped":      {commits{0: ourCommit(originA, 70)}, dropped, []position.Span{{From: 20, To: 60}}},
+		"restored to before the route":  {commits{0: ourCommit(originA, 80)}, knownTables(nil, tableAt(originA, 70)), []position.Span{{From: 20, To: 60}}},
+		"restored to before the schema": {commits{0: ourCommit(originA, 80)}, unknown, []position.Span{{From: 20, To: 60}}},
+		"restored to before a reset":    {commits{0: ourCommit(position.Origin{ID: "B", Offset: 5}, 80)}, at50, []position.Span{{From: 5, To: 20}, {From: 50, To: 60}}},
 	} {
 		if got := newFacts(60, c.commits, c.stored).removed(0, 0); !slices.Equal(got, c.want) {
 			t.Errorf("%s: lost %v, want %v", name, got, c.want)
@@ -176,14 +192,41 @@ func TestOnlyWhatATableNeededIsLostToRetention(t *testing.T) {
 	}
 }
 
+func TestEachTableResumesFromItsOwnCheckpoint(t *testing.T) {
+	stored := knownTables(tableAt(originA, 50), tableAt(originA, 90), nil, nil)
+	stored.Tables[3].OID = 0
+	for name, c := range map[string]struct {
+		commit kafka.Commit
+		want   []int64
+		saved  []int
+	}{
+		"our commit":                      {ourCommit(originA, 45), []int64{50, 90, 20, 45}, []int{0, 1, 0, 0}},
+		"another's commit between tables": {foreignCommit(70), []int64{50, 90, 20, 20}, []int{0, 1, 0, 0}},
+		"another's commit below both":     {foreignCommit(30), []int64{30, 30, 20, 20}, []int{1, 1, 0, 0}},
+	} {
+		f := newFacts(0, commits{0: c.commit}, stored)
+		r, claim := f.resolve(0, []int{1}, notTruncated), sink.NewClaim(f.stream, stored)
+		f.add(claim, r, []int{1})
+		for table, want := range c.want {
+			if r.tables[table].Offset != want || len(claim.Checkpoints[table]) != c.saved[table] {
+				t.Errorf("%s: table %d is at %d, and is saved as %v", name, table, r.tables[table].Offset, claim.Checkpoints[table])
+			}
+		}
+	}
+}
+
 func TestNewGroupSavesOriginsForOtherMembers(t *testing.T) {
-	ownsFirst := func(partition int32) bool { return partition == 0 }
+	others := func(found commits, stored sink.Checkpoints) []position.Checkpoint {
+		claim := sink.NewClaim(position.Stream{}, stored)
+		newFacts(0, found, stored).addOthers(claim, []int32{0}, []int{0})
+		return claim.Checkpoints[0]
+	}
 	for want, found := range map[int64]commits{90: nil, 5: {1: foreignCommit(5)}} {
-		if got := newFacts(0, found, unknown).othersOrigins(ownsFirst); len(got) != 1 || got[0].Partition != 1 || got[0].Offset != want {
+		if got := others(found, unknown); len(got) != 1 || got[0].Partition != 1 || got[0].Offset != want {
 			t.Errorf("a new group saves %+v, want partition 1 at %d", got, want)
 		}
 	}
-	if got := newFacts(0, nil, knownTables()).othersOrigins(ownsFirst); got != nil {
+	if got := others(nil, knownTables(nil)); got != nil {
 		t.Errorf("saves %+v for an added partition", got)
 	}
 }
@@ -204,15 +247,15 @@ func TestResolvingAgainKeepsThePosition(t *testing.T) {
 		stored := knownTables(tables...)
 		stored.Known = len(stored.Latest) > 0
 		f := newFacts(rapid.Int64Range(0, 90).Draw(t, "log start"), commits, stored)
-		first := f.resolve(0, notTruncated)
+		first := resolveAll(f, notTruncated)
 
 		f.start = map[int32]int64{0: 100}
 		f.stored = knownTables(slices.Repeat([]map[int32]position.Checkpoint{{0: first.Checkpoint}}, len(tables))...)
-		if again := f.resolve(0, notTruncated); again.Offset != first.Offset {
+		if again := resolveAll(f, notTruncated); again.Offset != first.Offset {
 			t.Fatalf("after the claim: %+v, then %+v", first, again)
 		}
 		f.commits = map[int32]kafka.Commit{0: {Position: first.Position, Ours: true, Origin: first.Origin, TopicID: thisTopic}}
-		if again := f.resolve(0, notTruncated); again != (resolution{Checkpoint: first.Checkpoint}) {
+		if again := resolveAll(f, notTruncated); again != (outcome{Checkpoint: first.Checkpoint}) {
 			t.Fatalf("after the commit: %+v, then %+v", first, again)
 		}
 	})

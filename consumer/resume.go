@@ -6,169 +6,146 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
-	"oncesink/config"
 	"oncesink/consumer/fetch"
 	"oncesink/consumer/route"
 	"oncesink/internal/hold"
-	"oncesink/internal/kafka"
-	"oncesink/internal/position"
 	"oncesink/internal/retry"
 	"oncesink/sink"
-	"oncesink/sink/catalog"
 )
 
 // claimAttempts outlasts the batches that a former owner had under way, each of which moves the checkpoint.
 const claimAttempts = 4
 
-// resume resolves the partitions' positions, saves them in Postgres and then in
-// Kafka, and only then starts to fetch.
-func (t *topic) resume(ctx context.Context, due []*partition) error {
-	m := t.member
-	tables, err := t.reloadTables(ctx)
-	if err != nil {
-		return hold.Blame(hold.Postgres, err)
+// resume finds the partitions' positions, saves them in Postgres and then in Kafka, and
+// only then starts to fetch. Where only some of the tables are at fault, the error is an *apartError.
+func (r *reading) resume(ctx context.Context, due []*track) error {
+	t, m := r.topic, r.topic.member
+	if err := r.reloadTables(ctx); err != nil {
+		return err
 	}
-	c, err := t.claim(ctx, tables, due)
+	cursors, ids, err := r.claim(ctx, due)
 	for attempt := 1; attempt < claimAttempts && errors.Is(err, sink.ErrCheckpointMoved); attempt++ {
-		c, err = t.claim(ctx, tables, due)
+		cursors, ids, err = r.claim(ctx, due)
 	}
 	if err != nil {
 		return err
 	}
-	for _, r := range t.routes {
-		if err := r.DeliverLeftovers(ctx, t.name, c.ids); err != nil {
-			return err
-		}
+	err = r.eachTable(func(table int) error { return t.routes[table].DeliverLeftovers(ctx, t.name, ids) })
+	if err == nil {
+		err = t.commitOrigins(ctx)
 	}
-
-	cursors := t.install(c.facts, c.ready, c.resolved)
-	if err := t.commitOrigins(ctx); err != nil {
+	if err != nil {
 		for _, c := range cursors {
-			m.pipeline.Stop(c, hold.Blame(hold.Kafka, fmt.Errorf("commit the starting offsets: %w", err)))
+			m.pipeline.Stop(c, nil)
 		}
+		return err
 	}
 	m.pipeline.Start(cursors...)
-	t.failAll(c.leaderless, t.leaderless())
+	r.failAll(slices.DeleteFunc(due, func(k *track) bool { return slices.Contains(ids, k.id) }), t.leaderless())
 	return nil
-}
-
-// claimed is the partitions whose positions are saved in Postgres. ready, ids and resolved run parallel.
-type claimed struct {
-	facts
-	ready, leaderless []*partition
-	ids               []int32
-	resolved          []resolution
-}
-
-func (t *topic) claim(ctx context.Context, tables []*catalog.Table, due []*partition) (c claimed, err error) {
-	m := t.member
-	log, err := t.refreshLog(ctx)
-	if err != nil {
-		return c, err
-	}
-	if c.facts, err = readFacts(ctx, m.Set, m.client, log, tables, t.start()); err != nil {
-		return c, err
-	}
-	positions := map[int32]position.Position{}
-	for _, p := range due {
-		if _, led := log.Partitions[p.id]; !led {
-			c.leaderless = append(c.leaderless, p)
-			continue
-		}
-		chosen, _ := c.choose(p.id)
-		c.ready, c.ids, positions[p.id] = append(c.ready, p), append(c.ids, p.id), chosen.Position
-	}
-	truncated, err := log.Truncations(ctx, m.client, positions)
-	if err != nil {
-		return c, err
-	}
-
-	claim := sink.Claim{Stream: c.stream, Tables: tables, Seen: c.stored}
-	if claim.Losses, err = t.lostWithTopic(ctx, tables); err != nil {
-		return c, err
-	}
-	claim.Checkpoints = c.othersOrigins(func(id int32) bool { return slices.Contains(c.ids, id) })
-	for _, p := range c.ready {
-		truncatedAt := p.truncatedAt
-		if at, found := truncated[p.id]; found {
-			truncatedAt = min(truncatedAt, at)
-		}
-		r := c.resolve(p.id, truncatedAt)
-		c.resolved, claim.Checkpoints = append(c.resolved, r), append(claim.Checkpoints, r.Checkpoint)
-		claim.Losses = append(claim.Losses, c.losses(tables, p.id)...)
-	}
-	if err := m.DB.Claim(ctx, claim); err != nil {
-		return c, hold.Blame(hold.Postgres, err)
-	}
-	for i, p := range c.ready {
-		t.report(p, c.stream, c.resolved[i])
-	}
-	reportLosses(m.Set, claim.Losses)
-	t.deleted = nil
-	return c, nil
-}
-
-// lostWithTopic returns the records that a deleted topic of this name was last seen to have, and that no member had stored.
-func (t *topic) lostWithTopic(ctx context.Context, tables []*catalog.Table) (losses []sink.Loss, err error) {
-	if t.deleted == nil {
-		return nil, nil
-	}
-	stream, err := t.member.Stream(ctx, *t.deleted)
-	if err != nil {
-		return nil, err
-	}
-	stored, err := t.member.DB.Checkpoints(ctx, stream, tables)
-	for i, table := range stored.Tables {
-		for id, checkpoint := range table {
-			if end := t.deleted.Partitions[id].End; checkpoint.Offset < end {
-				losses = append(losses, sink.Loss{
-					Table: tables[i].Name, Topic: t.name, TopicID: stream.TopicID, Partition: id,
-					From: checkpoint.Offset, To: end, Cause: sink.LostWithTopic,
-				})
-			}
-		}
-	}
-	return losses, hold.Blame(hold.Postgres, err)
 }
 
 // reloadTables reads the catalog again: the database may be another than before.
 // One without the tables may be waiting for a restore, which a new oncesink schema would break.
-func (t *topic) reloadTables(ctx context.Context) (tables []*catalog.Table, err error) {
-	ctx, cancel := context.WithTimeout(ctx, t.member.Config.Postgres.Timeout)
+func (r *reading) reloadTables(ctx context.Context) error {
+	m := r.topic.member
+	ctx, cancel := context.WithTimeout(ctx, m.Config.Postgres.Timeout)
 	defer cancel()
-	tables = make([]*catalog.Table, len(t.routes))
-	for i, r := range t.routes {
-		if tables[i], err = r.Reload(ctx); err != nil {
-			return nil, err
-		}
+	err := r.eachTable(func(table int) error {
+		_, err := r.topic.routes[table].Reload(ctx)
+		return hold.Blame(hold.Postgres, err)
+	})
+	if err != nil {
+		return err
 	}
-	return tables, t.member.DB.Migrate(ctx)
+	return hold.Blame(hold.Postgres, m.DB.Migrate(ctx))
 }
 
-// readFacts reads the checkpoints before the commits, and a claim holds only if they are
-// still the same after. So a checkpoint that is behind its commit has really gone back,
-// and a member that froze after it read a reset does not carry it out again.
-func readFacts(ctx context.Context, c *route.Set, client *kgo.Client, log fetch.Log, tables []*catalog.Table, start config.Start) (f facts, err error) {
-	f.log = log
-	if f.stream, err = c.Stream(ctx, log); err != nil {
-		return f, err
+// claim saves the positions of the partitions that have a leader, and returns their ids and their new cursors.
+// A topic's readings claim one at a time, so that they agree on each partition's origin.
+func (r *reading) claim(ctx context.Context, due []*track) (_ []*fetch.Cursor, ids []int32, err error) {
+	t, m := r.topic, r.topic.member
+	log, err := t.refreshLog(ctx)
+	if err != nil {
+		return nil, nil, err
 	}
-	if f.stored, err = c.DB.Checkpoints(ctx, f.stream, tables); err != nil && !sink.Unmigrated(err) {
-		return f, hold.Blame(hold.Postgres, err)
+	var led []*track
+	for _, k := range due {
+		if _, ok := log.Partitions[k.id]; ok {
+			led, ids = append(led, k), append(ids, k.id)
+		}
 	}
-	if f.commits, err = kafka.ReadCommits(ctx, client, f.stream.Group, log.Name); err != nil || !f.newGroup() {
-		return f, err
+	t.claiming.Lock()
+	defer t.claiming.Unlock()
+	f, err := readFacts(ctx, m.Set, m.client, log, t.start())
+	if err == nil {
+		err = r.eachTable(func(table int) error { return m.RefuseReplaced(ctx, f.stored.Tables[table]) })
 	}
-	if err := log.Whole(); err != nil {
-		return f, err
+	if err != nil {
+		return nil, nil, err
 	}
-	f.start, err = log.StartOffsets(ctx, client, start)
-	return f, err
+	if behind := f.farBehind(ids, r.tables); len(behind) > 0 {
+		return nil, nil, &apartError{tables: behind, cause: errFarBehind}
+	}
+	truncated, err := f.truncations(ctx, m.client, ids, r.tables)
+	if err != nil {
+		return nil, nil, err
+	}
+
+	claim := sink.NewClaim(f.stream, f.stored)
+	f.addOthers(claim, ids, r.tables)
+	resolved := make([]resolution, len(led))
+	for i, k := range led {
+		truncatedAt := k.truncation(f.stream)
+		if at, found := truncated[k.id]; found {
+			truncatedAt = min(truncatedAt, at)
+		}
+		resolved[i] = f.resolve(k.id, r.tables, truncatedAt)
+		f.add(claim, resolved[i], r.tables)
+	}
+	if err := m.DB.Claim(ctx, claim); err != nil {
+		return nil, nil, hold.Blame(hold.Postgres, err)
+	}
+	cursors := r.install(f, led, resolved)
+	for _, resolution := range resolved {
+		t.report(resolution)
+	}
+	reportLosses(m.Set, claim.Losses)
+	return cursors, ids, nil
+}
+
+// install gives the partitions that are still owned their new cursors. It adds to the resolutions what only this member can know.
+func (r *reading) install(f facts, tracks []*track, resolved []resolution) (cursors []*fetch.Cursor) {
+	t, m := r.topic, r.topic.member
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if r.flow == nil || r.flow.Stream != f.stream {
+		routes := r.routes()
+		r.flow = route.NewFlow(f.stream, routes, func(ctx context.Context, b *fetch.Batch) error { return route.Store(ctx, b, routes) })
+	}
+	for i, k := range tracks {
+		if k.released || r.ended {
+			continue
+		}
+		p, res := k.partition, &resolved[i]
+		cursor := fetch.NewCursor(r.flow, res.checkpointAt(res.lowest), fetch.NoEnd, r.notify)
+		for _, table := range r.tables {
+			cursor.Stands = append(cursor.Stands, res.tables[table])
+			// What this member stored may not have reached Kafka yet.
+			stored := p.progressOf(table).Stored.Offset
+			if res.basis == byCheckpoint && p.stream.TopicID == f.stream.TopicID && res.lostByKafka == 0 && res.tables[table].Offset < stored {
+				res.lostByPostgres = max(res.lostByPostgres, stored)
+			}
+		}
+		p.place(f, *res, r.tables, cursor)
+		k.begin(cursor)
+		m.pipeline.SawEnd(cursor, f.log.Partitions[k.id].End)
+		cursors = append(cursors, cursor)
+	}
+	return cursors
 }
 
 // commitOrigins outlasts the moments of a rebalance in which the broker refuses commits.
@@ -178,87 +155,38 @@ func (t *topic) commitOrigins(ctx context.Context) error {
 	var refusal error
 	policy := retry.Policy{Passing: func(error) bool { return true }, Patience: handOverTimeout, Failed: func(err error) { refusal = err }}
 	if err := policy.Step(ctx, func(ctx context.Context) error { return t.member.commitTopics(ctx, t) }); err != nil {
-		return cmp.Or(refusal, err)
+		return hold.Blame(hold.Kafka, fmt.Errorf("commit the starting offsets: %w", cmp.Or(refusal, err)))
 	}
 	return nil
 }
 
-// install gives the partitions that are still owned their new cursors.
-func (t *topic) install(f facts, partitions []*partition, resolved []resolution) (cursors []*fetch.Cursor) {
-	m := t.member
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.flow == nil || t.flow.Stream != f.stream {
-		t.flow = route.NewFlow(f.stream, t.routes, func(ctx context.Context, b *fetch.Batch) error { return route.Store(ctx, b, t.routes) })
-	}
-	for i, p := range partitions {
-		if p.released {
-			continue
-		}
-		p.truncatedAt, p.inKafka, p.resumedAt = notTruncated, position.Checkpoint{}, time.Now()
-		if c, ok := f.commit(p.id); ok && c.Ours {
-			p.inKafka = position.Checkpoint{Partition: p.id, Origin: c.Origin, Position: c.Position}
-		}
-		p.cursor = fetch.NewCursor(t.flow, resolved[i].Checkpoint, fetch.NoEnd, func(stopped bool) {
-			if stopped {
-				t.wake.Send()
-			} else {
-				m.advanced.Send()
-			}
-		})
-		m.pipeline.SawEnd(p.cursor, f.log.Partitions[p.id].End)
-		cursors = append(cursors, p.cursor)
-	}
-	return cursors
-}
-
 // report logs and counts whatever is unusual about a resolution.
-func (t *topic) report(p *partition, stream position.Stream, r resolution) {
+func (t *topic) report(r resolution) {
 	m := t.member
-	log := m.Log.With(zap.String("topic", t.name), zap.Int32("partition", r.Partition))
-	offset := zap.Int64("offset", r.Offset)
+	log := m.Log.With(zap.String("topic", t.name), zap.Int32("partition", r.partition))
+	offset := zap.Int64("offset", r.lowest.Offset)
 	switch r.basis {
 	case byOthersCommit:
 		log.Info("starting from an offset that was set outside oncesink", offset)
 	case byCheckpointAlone:
-		log.Info("Kafka has no offset for the group that oncesink wrote; reading on from the checkpoint", offset)
+		log.Warn("Kafka has no offset for the group that oncesink wrote; reading on from the checkpoint", offset)
 	case byStartSetting:
 		log.Info("the group is new to the topic; starting from kafka.start", offset)
 	case byLogStart:
 		log.Info("the partition or its topic is new; reading from the start of the log", offset)
-	case byCheckpoint:
-		// What this member stored may not have reached Kafka yet.
-		if p.cursor != nil && p.cursor.Stream.TopicID == stream.TopicID && r.lostByKafka == 0 {
-			if stored := m.pipeline.State(p.cursor).Stored.Offset; r.Offset < stored {
-				r.lostByPostgres = max(r.lostByPostgres, stored)
-			}
-		}
 	}
-	if r.lostByPostgres > r.Offset {
+	if r.lostByPostgres > r.lowest.Offset {
 		m.Metrics.Rewinds.WithLabelValues(t.name, string(hold.Postgres)).Inc()
 		log.Warn("Postgres is behind what was committed, as after a restore or with a new table; reading again",
-			zap.Int64("from_offset", r.Offset), zap.Int64("to_offset", r.lostByPostgres))
+			zap.Int64("from_offset", r.lowest.Offset), zap.Int64("to_offset", r.lostByPostgres))
 	}
 	if r.lostByKafka > 0 {
 		m.Metrics.Rewinds.WithLabelValues(t.name, string(hold.Kafka)).Inc()
 		log.Error("Kafka's log was truncated; reading the records that took the place of the lost ones",
-			zap.Int64("from_offset", r.Offset), zap.Int64("to_offset", r.lostByKafka))
+			zap.Int64("from_offset", r.lowest.Offset), zap.Int64("to_offset", r.lostByKafka))
 	}
-	if r.ignored > r.Offset {
+	if r.ignored > r.lowest.Offset {
 		log.Warn("another client committed past unread records with the group's name; reading them all the same (`oncesink reset` skips records)",
-			zap.Int64("from_offset", r.Offset), zap.Int64("to_offset", r.ignored))
-	}
-}
-
-// reportLosses logs and counts losses that have been stored.
-func reportLosses(c *route.Set, losses []sink.Loss) {
-	for _, l := range losses {
-		message := "retention removed records before they were read; reading on from the start of the log"
-		if l.Cause == sink.LostWithTopic {
-			message = "the topic was deleted with records that had not been read"
-		}
-		c.Metrics.RetentionGaps.WithLabelValues(l.Topic).Inc()
-		c.Log.Error(message, zap.String("table", l.Table), zap.String("topic", l.Topic), zap.Int32("partition", l.Partition),
-			zap.Int64("from_offset", l.From), zap.Int64("to_offset", l.To))
+			zap.Int64("from_offset", r.lowest.Offset), zap.Int64("to_offset", r.ignored))
 	}
 }

@@ -1,19 +1,15 @@
 package consumer
 
 import (
-	"errors"
+	"cmp"
+	"context"
+	"fmt"
 	"sync"
-	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/cenkalti/backoff/v5"
 
 	"oncesink/consumer/fetch"
 	"oncesink/consumer/route"
+	"oncesink/internal/hold"
 	"oncesink/internal/position"
-	"oncesink/internal/retry"
-	"oncesink/internal/wake"
 )
 
 // topic holds the partitions of one topic that the member owns.
@@ -21,43 +17,34 @@ type topic struct {
 	member *member
 	name   string
 	routes []*route.Route
-	// wake is sent when a partition needs a cursor.
-	wake wake.Signal
-	// deleted is the last word on an earlier topic of this name, until its losses are stored. Only run uses it.
-	deleted *fetch.Log
+	// claiming is held from reading the checkpoints until new cursors are in place.
+	claiming sync.Mutex
 
 	mu    sync.Mutex
-	flow  *fetch.Flow
 	owned map[int32]*partition
+	// readings share out the routes. There is one, unless a table is held or far behind.
+	readings []*reading
 	// log is the latest word from the brokers.
 	log fetch.Log
-}
-
-// partition is one spell of ownership. Its fields are guarded by the topic's lock.
-type partition struct {
-	id int32
-	// cursor is nil until the partition is first resolved.
-	cursor *fetch.Cursor
-	// released is set when the group has asked for the partition back.
-	released bool
-	// inKafka is the checkpoint that was last committed.
-	inKafka position.Checkpoint
-	// failure is why the partition is held, until it moves again.
-	failure error
-	// failed is the cursor whose stop has been noted.
-	failed   *fetch.Cursor
-	failures int
-	pauses   backoff.BackOff
-	retryAt  time.Time
-	// resumedAt is when the cursor was made.
-	resumedAt time.Time
-	// truncatedAt is where Kafka's log diverged from what was read, until that is dealt with.
-	truncatedAt int64
-	lag         lagMeter
+	// deleted has the last word on earlier topics of this name, until their losses are stored.
+	deleted []fetch.Log
 }
 
 func newTopic(m *member, name string) *topic {
-	return &topic{member: m, name: name, routes: m.Of(name), wake: wake.NewSignal(), owned: map[int32]*partition{}}
+	t := &topic{member: m, name: name, routes: m.Of(name), owned: map[int32]*partition{}}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.regroup(nil, everyTable(t.routes))
+	return t
+}
+
+// everyTable returns the positions of all the routes.
+func everyTable(routes []*route.Route) []int {
+	tables := make([]int, len(routes))
+	for i := range tables {
+		tables[i] = i
+	}
+	return tables
 }
 
 func (t *topic) add(ids []int32) {
@@ -65,10 +52,13 @@ func (t *topic) add(ids []int32) {
 	defer t.mu.Unlock()
 	for _, id := range ids {
 		if t.owned[id] == nil {
-			t.owned[id] = &partition{id: id, truncatedAt: notTruncated}
+			t.owned[id] = &partition{id: id, pipeline: t.member.pipeline, tables: make([]tablePosition, len(t.routes))}
+			for _, r := range t.readings {
+				r.tracks[id] = &track{partition: t.owned[id]}
+				r.wake.Send()
+			}
 		}
 	}
-	t.wake.Send()
 }
 
 // release stops reading the partitions and returns their cursors. Their positions can still be committed.
@@ -77,10 +67,8 @@ func (t *topic) release(ids []int32) (cursors []*fetch.Cursor) {
 	defer t.mu.Unlock()
 	for _, id := range ids {
 		if p := t.owned[id]; p != nil {
-			if p.released = true; p.cursor != nil {
-				t.member.pipeline.Stop(p.cursor, nil)
-				cursors = append(cursors, p.cursor)
-			}
+			p.released = true
+			cursors = append(cursors, p.stop(nil)...)
 		}
 	}
 	return cursors
@@ -91,8 +79,11 @@ func (t *topic) remove(ids []int32) {
 	defer t.mu.Unlock()
 	for _, id := range ids {
 		delete(t.owned, id)
+		for _, r := range t.readings {
+			delete(r.tracks, id)
+			r.wake.Send()
+		}
 	}
-	t.wake.Send()
 }
 
 func (t *topic) ownsAny() bool {
@@ -101,17 +92,43 @@ func (t *topic) ownsAny() bool {
 	return len(t.owned) > 0
 }
 
-// each visits the owned partitions under the lock. One with no cursor yet counts as stopped.
-func (t *topic) each(visit func(*partition, fetch.CursorState)) {
+// each visits the owned partitions under the lock.
+func (t *topic) each(visit func(*partition)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, p := range t.owned {
-		state := fetch.CursorState{Stopped: true}
-		if p.cursor != nil {
-			state = t.member.pipeline.State(p.cursor)
-		}
-		visit(p, state)
+		visit(p)
 	}
+}
+
+// refreshLog asks the brokers about the topic, and stops the cursors that have another id for it.
+func (t *topic) refreshLog(ctx context.Context) (fetch.Log, error) {
+	m := t.member
+	log, err := fetch.ReadLog(ctx, m.client, t.name)
+	if err != nil {
+		return log, err
+	}
+	m.sawTopic(t.name, log.ID)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// During an upgrade, some brokers give the id and others do not.
+	log.ID = cmp.Or(log.ID, t.log.ID)
+	var cause error
+	if fetch.Recreated(t.log.ID, log.ID) {
+		t.noteDeleted()
+		cause = hold.Blame(hold.Kafka, fetch.ErrTopicRecreated)
+	}
+	t.log = log
+	for _, p := range t.owned {
+		if p.stream.BrokerID != log.ID {
+			p.stop(cause)
+		}
+	}
+	return log, nil
+}
+
+func (t *topic) leaderless() error {
+	return hold.Blame(hold.Kafka, fmt.Errorf("topic %s: %w", t.name, fetch.ErrNoLeader))
 }
 
 // uncommitted is a checkpoint that Kafka does not have yet.
@@ -123,12 +140,9 @@ type uncommitted struct {
 }
 
 func (t *topic) uncommitted() (pending []uncommitted) {
-	t.each(func(p *partition, state fetch.CursorState) {
-		if p.cursor == nil || p.cursor.Stream.BrokerID != t.log.ID {
-			return
-		}
-		if checkpoint := p.cursor.CheckpointAt(state.Stored); checkpoint != p.inKafka {
-			pending = append(pending, uncommitted{checkpoint, t, p.cursor.Stream, p})
+	t.each(func(p *partition) {
+		if checkpoint := p.checkpoint(); p.claimed() && p.stream.BrokerID == t.log.ID && checkpoint != p.inKafka {
+			pending = append(pending, uncommitted{checkpoint, t, p.stream, p})
 		}
 	})
 	return pending
@@ -138,20 +152,4 @@ func (u uncommitted) done() {
 	u.topic.mu.Lock()
 	defer u.topic.mu.Unlock()
 	u.partition.inKafka = u.Checkpoint
-}
-
-// fail holds the partition, for twice as long each time. The first retry is
-// immediate and quiet: most failures, such as a connection that was closed or a
-// position that was reset, are over by then.
-func (p *partition) fail(err error) {
-	if loss, ok := errors.AsType[*kgo.ErrDataLoss](err); ok {
-		p.truncatedAt = min(p.truncatedAt, loss.ResetTo)
-	}
-	if p.failures == 0 {
-		p.pauses = retry.Pauses()
-	} else {
-		p.failure = err
-		p.retryAt = time.Now().Add(p.pauses.NextBackOff())
-	}
-	p.failures++
 }

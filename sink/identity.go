@@ -51,20 +51,20 @@ func queueTopicUpgrade(batch *pgx.Batch, s position.Stream) {
 	}
 }
 
-// replacedSQL is true where the table $2 has taken the name $1 from a table with checkpoints, and has none of its own.
-const replacedSQL = `select exists(select from oncesink.checkpoints where table_name = $1)
-	and not exists(select from oncesink.checkpoints where table_oid = $2::oid)`
+// replacedSQL is true where the table $3 has taken the name $2 from one that the group $1 has loaded, and the group has not loaded it.
+const replacedSQL = `select exists(select from oncesink.checkpoints where consumer_group = $1 and table_name = $2)
+	and not exists(select from oncesink.checkpoints where consumer_group = $1 and table_oid = $3::oid)`
 
-// RefuseReplaced returns an *UnsuitableError for a table that came with rows to take another's place.
+// RefuseReplaced returns an *UnsuitableError for a table that came with rows to take the place of one that the group has loaded.
 // It may be a copy, into which reading again would bring erased rows back, or an older one, which needs it.
-func (db *DB) RefuseReplaced(ctx context.Context, t *catalog.Table) error {
+func (db *DB) RefuseReplaced(ctx context.Context, group string, t TableCheckpoints) error {
 	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
 	defer cancel()
 	var replaced bool
 	// The table itself is read only where it must be, since that waits for its lock.
-	err := db.pool.QueryRow(ctx, replacedSQL, t.Name, t.OID).Scan(&replaced)
+	err := db.pool.QueryRow(ctx, replacedSQL, group, t.Name, t.OID).Scan(&replaced)
 	if replaced {
-		err = db.pool.QueryRow(ctx, replacedSQL+" and exists(select from "+t.Name+")", t.Name, t.OID).Scan(&replaced)
+		err = db.pool.QueryRow(ctx, replacedSQL+" and exists(select from "+t.Name+")", group, t.Name, t.OID).Scan(&replaced)
 	}
 	switch {
 	case err != nil && !Unmigrated(err):
@@ -79,20 +79,21 @@ func (db *DB) RefuseReplaced(ctx context.Context, t *catalog.Table) error {
 
 // The checkpoints of tables that had the name still earlier stay as they are.
 const adoptSQL = `
-with present as (select oid, format('%s.%I', relnamespace::regnamespace, relname) as name from pg_class where oid = $1::regclass)
+with present as (select oid, format('%s.%I', relnamespace::regnamespace, relname) as name from pg_class where oid = $2::regclass)
 update oncesink.checkpoints set table_oid = present.oid, updated_at = now(),
-	next_offset = case when $2 then origin_offset else next_offset end, leader_epoch = case when $2 then -1 else leader_epoch end
-from present where table_name = present.name and table_oid <> present.oid
-	and table_oid = (select table_oid from oncesink.checkpoints where table_name = present.name order by updated_at desc limit 1)`
+	next_offset = case when $3 then origin_offset else next_offset end,
+	leader_epoch = case when $3 then -1 else leader_epoch end, loaded_to = case when $3 then 0 else loaded_to end
+from present where consumer_group = $1 and table_name = present.name and table_oid <> present.oid and table_oid = (
+	select table_oid from oncesink.checkpoints where consumer_group = $1 and table_name = present.name order by updated_at desc limit 1)`
 
 // ErrNotReplaced means that a table has no predecessor whose checkpoints it could take.
 var ErrNotReplaced = errors.New("no other table was loaded under its name")
 
-// Adopt gives the route's table the checkpoints of the one that it replaced, in
-// every group. With refill, they start again at their origins.
-func (db *DB) Adopt(ctx context.Context, route config.Route, refill bool) error {
+// Adopt gives the route's table the group's checkpoints of the one that it replaced.
+// With refill, they start again at their origins.
+func (db *DB) Adopt(ctx context.Context, group string, route config.Route, refill bool) error {
 	err := db.transact(ctx, new(pgx.Batch), func(ctx context.Context, conn *pgx.Conn) error {
-		tag, err := conn.Exec(ctx, adoptSQL, route.Table, refill)
+		tag, err := conn.Exec(ctx, adoptSQL, group, route.Table, refill)
 		if err == nil && tag.RowsAffected() == 0 {
 			return ErrNotReplaced
 		}

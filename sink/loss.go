@@ -50,6 +50,22 @@ func queueLoss(batch *pgx.Batch, group string, l Loss) {
 	batch.Queue(saveLossSQL, group, l.Table, l.Topic, pg.UUID(l.TopicID), l.Partition, l.From, l.To, string(l.Cause))
 }
 
+// SaveLosses stores losses that no checkpoint passes over.
+func (db *DB) SaveLosses(ctx context.Context, group string, losses []Loss) error {
+	var saves pgx.Batch
+	for _, loss := range losses {
+		queueLoss(&saves, group, loss)
+	}
+	return db.changeLosses(ctx, &saves)
+}
+
+func (db *DB) changeLosses(ctx context.Context, changes *pgx.Batch) error {
+	if err := db.transact(ctx, changes, func(context.Context, *pgx.Conn) error { return nil }); err != nil {
+		return fmt.Errorf("write to oncesink.losses: %w", err)
+	}
+	return nil
+}
+
 // A loss follows its table to a new name, as the checkpoints do.
 const lossesSQL = `
 select table_name, topic, topic_id, kafka_partition, from_offset, to_offset, cause, found_at, acknowledged_at
@@ -82,8 +98,5 @@ func (db *DB) AcknowledgeLosses(ctx context.Context, group string, losses []Loss
 			(consumer_group, table_name, topic, topic_id, kafka_partition, from_offset, to_offset) = ($1, $2, $3, $4::uuid, $5::int, $6::bigint, $7::bigint)`,
 			group, l.Table, l.Topic, pg.UUID(l.TopicID), l.Partition, l.From, l.To)
 	}
-	if err := db.transact(ctx, &updates, func(context.Context, *pgx.Conn) error { return nil }); err != nil {
-		return fmt.Errorf("update oncesink.losses: %w", err)
-	}
-	return nil
+	return db.changeLosses(ctx, &updates)
 }

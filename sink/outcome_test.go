@@ -11,9 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"oncesink/internal/message"
-	"oncesink/internal/position"
 	"oncesink/sink"
-	"oncesink/sink/catalog"
 	"oncesink/test/testservers"
 )
 
@@ -155,40 +153,5 @@ func TestAMissingGrantOnTheOutboxNeedsAPersonAndRejectsNoRow(t *testing.T) {
 	_, err := table.Write(t.Context(), f.batch(table, 0, `{"id":1}`), nil)
 	if err == nil || !strings.Contains(err.Error(), "outbox") || sink.Transient(err) {
 		t.Errorf("got %v, transient: %t", err, sink.Transient(err))
-	}
-}
-
-func TestRecordsReadAgainForAnotherTableAreNotAnsweredAsDuplicates(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t, "create table t(id int primary key)")
-	table := f.table("table: t" + withOutcomes)
-	for _, step := range []struct {
-		what, origin string
-		epoch        int32
-		records      int
-		want         string
-	}{
-		{"first", "one", 0, 2, "[0 inserted 1 duplicate]"},
-		{"set back", "one", 0, 1, "[]"},
-		{"set back again", "one", 0, 3, "[2 duplicate]"},
-		{"after a log truncation", "one", 1, 1, "[0 duplicate]"},
-		{"after a reset", "two", 0, 1, "[0 duplicate]"},
-	} {
-		start := position.Checkpoint{Origin: position.Origin{ID: step.origin}, Position: position.Position{Epoch: -1}}
-		seen, err := f.db.Checkpoints(t.Context(), stream, []*catalog.Table{table.Table})
-		f.check(err)
-		f.check(f.db.Claim(t.Context(), sink.Claim{Stream: stream, Tables: []*catalog.Table{table.Table}, Seen: seen, Checkpoints: []position.Checkpoint{start}}))
-		b := f.batch(table, 0, slices.Repeat([]string{`{"id":1}`}, step.records)...)
-		for _, change := range b.Changes {
-			change.Record.LeaderEpoch = step.epoch
-		}
-		b.Advances = []position.Advance{{From: start, To: position.Position{Offset: int64(step.records), Epoch: step.epoch}}}
-		var got []string
-		for _, o := range f.answers(f.write(table, b, nil).Outbox) {
-			got = append(got, fmt.Sprint(o.Source.Offset, " ", o.Outcome))
-		}
-		if fmt.Sprint(got) != step.want {
-			t.Errorf("%s: got %s, want %s", step.what, got, step.want)
-		}
 	}
 }

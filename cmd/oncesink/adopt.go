@@ -30,7 +30,7 @@ copied are not in the new one: verify finds them, and replay restores them.`,
   oncesink adopt -c oncesink.yaml --route orders --refill`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := f.load(cmd, "kafka.brokers", "kafka.group")
+			cfg, err := f.load(cmd, "kafka.brokers")
 			if err != nil {
 				return err
 			}
@@ -43,7 +43,10 @@ copied are not in the new one: verify finds them, and replay restores them.`,
 				return err
 			}
 			defer db.Close()
-			if err := db.Adopt(cmd.Context(), route, refill); err != nil {
+			if err := db.Migrate(cmd.Context()); err != nil {
+				return err
+			}
+			if err := db.Adopt(cmd.Context(), cfg.Kafka.Group, route, refill); err != nil {
 				return err
 			}
 			outcome := "is loaded on from where the old table stood"

@@ -12,11 +12,9 @@ import (
 
 	"oncesink/config"
 	"oncesink/consumer/fetch"
-	"oncesink/consumer/route"
 	"oncesink/internal/hold"
 	"oncesink/internal/kafka"
 	"oncesink/internal/position"
-	"oncesink/sink"
 )
 
 // Selection is the part of the routes' topics that a replay or an audit is asked to read.
@@ -259,16 +257,14 @@ func (c *Repairer) loaded(ctx context.Context, log fetch.Log) (map[int32]positio
 	if err != nil {
 		return nil, err
 	}
-	stored, err := c.DB.Checkpoints(ctx, stream, route.Tables(c.Of(log.Name)))
-	if err != nil && !sink.Unmigrated(err) {
-		return nil, hold.Blame(hold.Postgres, err)
+	stored, err := c.Checkpoints(ctx, stream)
+	if err != nil {
+		return nil, err
 	}
 	loaded := map[int32]position.Checkpoint{}
-	for _, table := range stored.Tables {
-		for id, checkpoint := range table {
-			if lowest, ok := loaded[id]; !ok || checkpoint.Offset < lowest.Offset {
-				loaded[id] = checkpoint
-			}
+	for id := range stored.Latest {
+		if lowest, found := stored.Lowest(id); found {
+			loaded[id] = lowest
 		}
 	}
 	if len(loaded) > 0 {

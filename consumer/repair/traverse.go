@@ -161,22 +161,25 @@ func (t *traversal) startAt(log fetch.Log, r fetch.Range, offset int64) position
 // claim starts each range at its lowest checkpoint, under a new origin: of two
 // processes that share the checkpoints, only the later one can write.
 func (t *traversal) claim(ctx context.Context, stream position.Stream, log fetch.Log, ranges []fetch.Range) ([]position.Checkpoint, error) {
-	claim := sink.Claim{Stream: stream, Tables: route.Tables(t.Of(log.Name))}
-	var err error
-	if claim.Seen, err = t.DB.Checkpoints(ctx, stream, claim.Tables); err != nil {
-		return nil, hold.Blame(hold.Postgres, err)
+	stored, err := t.Checkpoints(ctx, stream)
+	if err == nil {
+		err = t.RefuseReplaced(ctx, stored.Tables...)
 	}
-	for _, r := range ranges {
-		offset := int64(fetch.NoEnd)
-		for _, table := range claim.Seen.Tables {
-			checkpoint, found := table[r.Partition]
-			if !found {
-				checkpoint.Offset = r.From
-			}
-			offset = min(offset, checkpoint.Offset)
+	if err != nil {
+		return nil, err
+	}
+	claim := sink.NewClaim(stream, stored)
+	starts := make([]position.Checkpoint, len(ranges))
+	for i, r := range ranges {
+		offset := r.From
+		if lowest, _ := stored.Lowest(r.Partition); stored.Everywhere(r.Partition) {
+			offset = lowest.Offset
 		}
 		t.resumed = t.resumed || !t.started && offset != r.From
-		claim.Checkpoints = append(claim.Checkpoints, t.startAt(log, r, offset))
+		starts[i] = t.startAt(log, r, offset)
+		for table := range stored.Tables {
+			claim.Set(table, starts[i])
+		}
 	}
-	return claim.Checkpoints, hold.Blame(hold.Postgres, t.DB.Claim(ctx, claim))
+	return starts, hold.Blame(hold.Postgres, t.DB.Claim(ctx, claim))
 }

@@ -53,6 +53,26 @@ func (c Checkpoint) ResetTo(offset int64) Checkpoint {
 	return c
 }
 
+// Span is the offsets of a partition from From up to, and without, To.
+type Span struct{ From, To int64 }
+
+// Empty reports whether the span has no offset.
+func (s Span) Empty() bool { return s.From >= s.To }
+
+// Without returns the parts of the span that lie outside the others, in order.
+func (s Span) Without(others ...Span) []Span {
+	switch {
+	case s.Empty():
+		return nil
+	case len(others) == 0:
+		return []Span{s}
+	case others[0].Empty():
+		return s.Without(others[1:]...)
+	}
+	below, above := Span{s.From, min(s.To, others[0].From)}, Span{max(s.From, others[0].To), s.To}
+	return append(below.Without(others[1:]...), above.Without(others[1:]...)...)
+}
+
 // Advance moves a checkpoint, provided that it is still at From.
 type Advance struct {
 	From Checkpoint

@@ -2,6 +2,10 @@
 -- Its revision counts the additions since, which older builds leave alone.
 alter table oncesink.migrations add column if not exists revision integer not null default 0;
 
+-- The offsets that the table had been given before its last reset. Retention takes nothing from it there.
+alter table oncesink.checkpoints add column if not exists loaded_from bigint not null default 0,
+    add column if not exists loaded_to bigint not null default 0;
+
 -- Offsets that left Kafka before they reached a table.
 create table if not exists oncesink.losses (
     consumer_group  text    not null,

@@ -111,6 +111,32 @@ func TestUnreadRecordsOfADeletedTopicAreALoss(t *testing.T) {
 	env.WaitRows("select from_offset, to_offset, cause from oncesink.losses", "2|5|topic_deleted")
 }
 
+func TestATopicThatIsDeletedForGoodLeavesItsLossBehind(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{SQL: numberedTable})
+	env.Produce(numberedRecords(0, 3)...)
+	env.Load()
+	env.Produce(numberedRecords(3, 9)...)
+	env.Hold("insert into t values (3, 'in the way')")
+	member := env.Start()
+	env.WaitBlocked()
+	_, err := env.Admin.DeleteTopic(t.Context(), env.Topic)
+	mustPass(t, err)
+	member.Stop()
+	env.WantRows("select from_offset, to_offset, cause from oncesink.losses", "3|9|topic_deleted")
+}
+
+func TestRetentionTakesNothingFromATableThatIsBeingReadAgain(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{SQL: numberedTable})
+	env.Produce(numberedRecords(0, 8)...)
+	env.Load()
+	env.Run("reset", "--to", "earliest", "--yes").WantStatus(0)
+	removeRecords(t, env, 3)
+	env.Load()
+	wantNumberedRows(t, env, 8)
+}
+
 func TestAPatternThatMatchesNoTopicFailsAfterTheRestIsLoaded(t *testing.T) {
 	t.Parallel()
 	env := harness.New(t, harness.Options{SQL: numberedTable})

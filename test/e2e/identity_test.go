@@ -100,6 +100,19 @@ func TestATableThatIsSwappedInIsHeldUntilItIsAdopted(t *testing.T) {
 	wantNumberedRows(t, env, 6)
 }
 
+func TestACopyThatAnotherGroupKeptCurrentIsHeldToo(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{SQL: numberedTable + "; create table green (like t including all)"})
+	env.Produce(numberedRecords(0, 3)...)
+	env.Load()
+	env.Load("--group", env.Group+"-green", "--table", "green")
+	env.Exec("delete from green where id = 1; drop table t; alter table green rename to t")
+	catchUp(env).WantStatus(2).WantStderr("oncesink adopt")
+	env.Run("adopt").WantStatus(0)
+	env.Load()
+	env.WantRows(idList, "0 2")
+}
+
 func TestARenamedTableKeepsItsCheckpoints(t *testing.T) {
 	t.Parallel()
 	env := harness.New(t, harness.Options{SQL: numberedTable})

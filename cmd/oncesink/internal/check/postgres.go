@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"oncesink/config"
+	"oncesink/internal/position"
 	"oncesink/internal/row"
 	"oncesink/sink"
 	"oncesink/sink/admin"
@@ -95,7 +96,7 @@ func (c *checker) checkTable(ctx context.Context, on subject, route config.Route
 		on.ok("the role may read and fill the table")
 	}
 	table, err := c.db.Describe(ctx, route)
-	if !on.passes(err) || !on.passes(c.refuseReplaced(ctx, table)) {
+	if !on.passes(err) || !on.passes(c.refuseReplaced(ctx, route)) {
 		return nil
 	}
 	key := table.Key.Columns
@@ -140,8 +141,12 @@ func (c *checker) checkSequences(ctx context.Context, on subject, table *catalog
 }
 
 // refuseReplaced leaves a role that may not read the checkpoints to the finding about its grants.
-func (c *checker) refuseReplaced(ctx context.Context, table *catalog.Table) error {
-	if replaced, ok := errors.AsType[*catalog.UnsuitableError](c.db.RefuseReplaced(ctx, table)); ok {
+func (c *checker) refuseReplaced(ctx context.Context, route config.Route) error {
+	stored, err := c.db.Checkpoints(ctx, position.Stream{Group: c.cfg.Kafka.Group}, []config.Route{route})
+	if err == nil {
+		err = c.db.RefuseReplaced(ctx, c.cfg.Kafka.Group, stored.Tables[0])
+	}
+	if replaced, ok := errors.AsType[*catalog.UnsuitableError](err); ok {
 		return replaced
 	}
 	return nil

@@ -22,8 +22,6 @@ type kafkaView struct {
 	logs    map[place]fetch.Range
 	owners  map[place]*Member
 	commits kadm.OffsetResponses
-	// firstIDs has the id under which each topic was first read.
-	firstIDs map[string][16]byte
 }
 
 func (o *Observer) readKafka(ctx context.Context, view *kafkaView, group *Group) error {

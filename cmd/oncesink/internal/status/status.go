@@ -122,7 +122,6 @@ func (o *Observer) Read(ctx context.Context) *Status {
 	s := &Status{Time: time.Now(), Group: Group{Name: o.cfg.Kafka.Group}, Partitions: []Partition{}, DeadLetters: []admin.ReasonCount{}}
 	s.Losses = []sink.Loss{}
 	var view kafkaView
-	var stored [][]sink.Stored
 	var asking sync.WaitGroup
 	ask := func(problem *string, question func(context.Context) error) {
 		asking.Go(func() {
@@ -134,8 +133,9 @@ func (o *Observer) Read(ctx context.Context) *Status {
 		})
 	}
 	ask(&s.Errors.Kafka, func(ctx context.Context) error { return o.readKafka(ctx, &view, &s.Group) })
+	var topics []string
 	ask(&s.Errors.Postgres, func(ctx context.Context) (err error) {
-		stored, err = o.readPostgres(ctx, s)
+		topics, err = o.readPostgres(ctx, s)
 		return err
 	})
 	ask(&s.Errors.Redis, func(ctx context.Context) error {
@@ -147,10 +147,9 @@ func (o *Observer) Read(ctx context.Context) *Status {
 	})
 	asking.Wait()
 
-	if s.Errors.Postgres == "" {
-		ask(&s.Errors.Postgres, func(ctx context.Context) error { return o.identifyTopics(ctx, &view) })
-		asking.Wait()
-	}
+	stored := map[place]int64{}
+	ask(&s.Errors.Postgres, func(ctx context.Context) error { return o.readCheckpoints(ctx, topics, view, stored) })
+	asking.Wait()
 	behind := o.combine(s, view, stored)
 	ask(&s.Errors.Kafka, func(ctx context.Context) error { return o.ageLags(ctx, s, behind) })
 	asking.Wait()
@@ -158,8 +157,8 @@ func (o *Observer) Read(ctx context.Context) *Status {
 	return s
 }
 
-// readPostgres returns the checkpoints of each route.
-func (o *Observer) readPostgres(ctx context.Context, s *Status) (stored [][]sink.Stored, err error) {
+// readPostgres returns the topics for which the group has checkpoints.
+func (o *Observer) readPostgres(ctx context.Context, s *Status) (topics []string, err error) {
 	if err := o.db.Ping(ctx); err != nil {
 		return nil, err
 	}
@@ -169,33 +168,33 @@ func (o *Observer) readPostgres(ctx context.Context, s *Status) (stored [][]sink
 	}
 	losses, failure := o.db.Losses(ctx, o.cfg.Kafka.Group, o.cfg.Routes)
 	s.Losses, err = slices.DeleteFunc(losses, sink.Loss.Acknowledged), errors.Join(err, failure)
-	for _, route := range o.cfg.Routes {
-		checkpoints, failure := o.db.Progress(ctx, o.cfg.Kafka.Group, route.Table)
-		if failure != nil {
-			return nil, errors.Join(err, failure)
-		}
-		stored = append(stored, slices.DeleteFunc(checkpoints, func(c sink.Stored) bool { return !route.Matches(c.Topic) }))
-	}
-	return stored, err
+	topics, failure = o.db.Topics(ctx, o.cfg.Kafka.Group)
+	return topics, errors.Join(err, failure)
 }
 
-// identifyTopics finds the ids under which the topics' checkpoints are stored.
-func (o *Observer) identifyTopics(ctx context.Context, view *kafkaView) error {
-	view.firstIDs = map[string][16]byte{}
-	for _, log := range view.logs {
-		if _, known := view.firstIDs[log.Topic]; !known {
-			stream, err := o.db.Stream(ctx, o.cfg.Kafka.Group, log.Topic, log.TopicID)
-			if err != nil {
-				return err
+// readCheckpoints fills lowest for the topics. Where Kafka does not say which topic has the name now, it is the last that was read.
+func (o *Observer) readCheckpoints(ctx context.Context, topics []string, view kafkaView, lowest map[place]int64) error {
+	for _, topic := range topics {
+		stream, err := o.db.Stream(ctx, o.cfg.Kafka.Group, topic, view.logs[place{topic, 0}].TopicID)
+		if err != nil {
+			return err
+		}
+		routes := slices.DeleteFunc(slices.Clone(o.cfg.Routes), func(r config.Route) bool { return !r.Matches(topic) })
+		stored, err := o.db.Checkpoints(ctx, stream, routes)
+		if err != nil {
+			return err
+		}
+		for id := range stored.Latest {
+			if checkpoint, found := stored.Lowest(id); found {
+				lowest[place{topic, id}] = checkpoint.Offset
 			}
-			view.firstIDs[log.Topic] = stream.TopicID
 		}
 	}
 	return nil
 }
 
 // combine lists the partitions that either server knows, and returns the ranges that have yet to be loaded.
-func (o *Observer) combine(s *Status, view kafkaView, stored [][]sink.Stored) (behind []fetch.Range) {
+func (o *Observer) combine(s *Status, view kafkaView, stored map[place]int64) (behind []fetch.Range) {
 	partitions := map[place]*Partition{}
 	at := func(p place) *Partition {
 		if partitions[p] == nil {
@@ -203,19 +202,8 @@ func (o *Observer) combine(s *Status, view kafkaView, stored [][]sink.Stored) (b
 		}
 		return partitions[p]
 	}
-	for _, checkpoints := range stored {
-		latest := map[place]int64{}
-		for _, c := range checkpoints {
-			p := place{c.Topic, c.Partition}
-			if id, known := view.firstIDs[c.Topic]; !known || id == c.TopicID {
-				latest[p] = c.Offset
-			}
-		}
-		for p, offset := range latest {
-			if partition := at(p); partition.Checkpoint == nil || offset < *partition.Checkpoint {
-				partition.Checkpoint = &offset
-			}
-		}
+	for p, offset := range stored {
+		at(p).Checkpoint = &offset
 	}
 	for p, log := range view.logs {
 		partition := at(p)
