@@ -1,8 +1,3 @@
-// Package consumer runs the consumer group: it fetches records, takes each batch
-// through decoding, marking and writing, and commits offsets once Postgres has.
-//
-// There is one way to recover. Whatever fails, the partitions that it touched
-// stop, drop what they have buffered, and start again from their checkpoints.
 package consumer
 
 import (
