@@ -1,6 +1,8 @@
 package consumer
 
 import (
+	"slices"
+
 	"oncesink/consumer/fetch"
 	"oncesink/internal/position"
 )
@@ -65,17 +67,21 @@ func (p *partition) place(f facts, r resolution, claimed []int, cursor *fetch.Cu
 		p.stop(nil)
 		clear(p.tables)
 	}
-	for table, at := range p.tables {
-		if at.cursor == nil {
-			p.tables[table].stood = r.tables[table]
-		}
-	}
-	for _, table := range claimed {
-		p.tables[table] = tablePosition{r.tables[table], cursor}
-	}
 	p.stream, p.origin, p.inKafka = f.stream, r.origin, position.Checkpoint{}
-	if c, ok := f.commit(p.id); ok && c.Ours {
+	c, committed := f.commit(p.id)
+	if committed && c.Ours {
 		p.inKafka = position.Checkpoint{Partition: p.id, Origin: c.Origin, Position: c.Position}
+	}
+	for table, at := range r.tables {
+		switch {
+		case slices.Contains(claimed, table):
+			p.tables[table] = tablePosition{at, cursor}
+		case p.tables[table].cursor != nil:
+		case committed && c.Ours && c.Offset < at.Offset:
+			p.tables[table].stood = c.Position // a table that has yet to resume keeps the commit where it is
+		default:
+			p.tables[table].stood = at
+		}
 	}
 }
 

@@ -89,7 +89,7 @@ func (f facts) needs(table int, partition int32, origin position.Origin) positio
 		return checkpoint.Position
 	}
 	if c, committed := f.commit(partition); committed && c.Ours && f.stored.Tables[table].OID == 0 {
-		return c.Position // a table that is away keeps the commit where it is
+		return c.Position // nothing else says where a missing table stands
 	}
 	return position.At(origin.Offset)
 }

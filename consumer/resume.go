@@ -12,6 +12,7 @@ import (
 	"oncesink/consumer/fetch"
 	"oncesink/consumer/route"
 	"oncesink/internal/hold"
+	"oncesink/internal/position"
 	"oncesink/internal/retry"
 	"oncesink/sink"
 )
@@ -26,25 +27,26 @@ func (r *reading) resume(ctx context.Context, due []*track) error {
 	if err := r.reloadTables(ctx); err != nil {
 		return err
 	}
-	cursors, ids, err := r.claim(ctx, due)
+	c, err := r.claim(ctx, due)
 	for attempt := 1; attempt < claimAttempts && errors.Is(err, sink.ErrCheckpointMoved); attempt++ {
-		cursors, ids, err = r.claim(ctx, due)
+		c, err = r.claim(ctx, due)
 	}
 	if err != nil {
 		return err
 	}
-	err = r.eachTable(func(table int) error { return t.routes[table].DeliverLeftovers(ctx, t.name, ids) })
-	if err == nil {
-		err = t.commitOrigins(ctx)
+	// The new positions can be committed once they are installed, and no commit may pass a record that awaits its answer.
+	if err := r.eachTable(func(table int) error { return t.routes[table].DeliverLeftovers(ctx, t.name, c.ids) }); err != nil {
+		return err
 	}
-	if err != nil {
-		for _, c := range cursors {
-			m.pipeline.Stop(c, nil)
+	cursors := r.install(c)
+	if err := t.commitOrigins(ctx); err != nil {
+		for _, cursor := range cursors {
+			m.pipeline.Stop(cursor, nil)
 		}
 		return err
 	}
 	m.pipeline.Start(cursors...)
-	r.failAll(slices.DeleteFunc(due, func(k *track) bool { return slices.Contains(ids, k.id) }), t.leaderless())
+	r.failAll(slices.DeleteFunc(due, func(k *track) bool { return slices.Contains(c.ids, k.id) }), t.leaderless())
 	return nil
 }
 
@@ -64,85 +66,101 @@ func (r *reading) reloadTables(ctx context.Context) error {
 	return hold.Blame(hold.Postgres, m.DB.Migrate(ctx))
 }
 
-// claim saves the positions of the partitions that have a leader, and returns their ids and their new cursors.
+// claimed is the partitions whose positions are saved in Postgres. Its slices run parallel.
+type claimed struct {
+	facts
+	tracks   []*track
+	ids      []int32
+	resolved []resolution
+}
+
+// claim saves the positions of the partitions that have a leader.
 // A topic's readings claim one at a time, so that they agree on each partition's origin.
-func (r *reading) claim(ctx context.Context, due []*track) (_ []*fetch.Cursor, ids []int32, err error) {
+func (r *reading) claim(ctx context.Context, due []*track) (c claimed, err error) {
 	t, m := r.topic, r.topic.member
 	log, err := t.refreshLog(ctx)
 	if err != nil {
-		return nil, nil, err
+		return c, err
 	}
-	var led []*track
 	for _, k := range due {
-		if _, ok := log.Partitions[k.id]; ok {
-			led, ids = append(led, k), append(ids, k.id)
+		if _, led := log.Partitions[k.id]; led {
+			c.tracks, c.ids = append(c.tracks, k), append(c.ids, k.id)
 		}
 	}
 	t.claiming.Lock()
 	defer t.claiming.Unlock()
-	f, err := readFacts(ctx, m.Set, m.client, log, t.start())
-	if err == nil {
-		err = r.eachTable(func(table int) error { return m.RefuseReplaced(ctx, f.stored.Tables[table]) })
+	if c.facts, err = readFacts(ctx, m.Set, m.client, log, t.start()); err != nil {
+		return c, err
 	}
+	if err := r.eachTable(func(table int) error { return m.RefuseReplaced(ctx, c.stored.Tables[table]) }); err != nil {
+		return c, err
+	}
+	if behind := c.farBehind(c.ids, r.tables); len(behind) > 0 {
+		return c, &apartError{tables: behind, cause: errFarBehind}
+	}
+	truncated, err := c.truncations(ctx, m.client, c.ids, r.tables)
 	if err != nil {
-		return nil, nil, err
-	}
-	if behind := f.farBehind(ids, r.tables); len(behind) > 0 {
-		return nil, nil, &apartError{tables: behind, cause: errFarBehind}
-	}
-	truncated, err := f.truncations(ctx, m.client, ids, r.tables)
-	if err != nil {
-		return nil, nil, err
+		return c, err
 	}
 
-	claim := sink.NewClaim(f.stream, f.stored)
-	f.addOthers(claim, ids, r.tables)
-	resolved := make([]resolution, len(led))
-	for i, k := range led {
-		truncatedAt := k.truncation(f.stream)
+	claim := sink.NewClaim(c.stream, c.stored)
+	c.addOthers(claim, c.ids, r.tables)
+	for _, k := range c.tracks {
+		truncatedAt := k.truncation(c.stream)
 		if at, found := truncated[k.id]; found {
 			truncatedAt = min(truncatedAt, at)
 		}
-		resolved[i] = f.resolve(k.id, r.tables, truncatedAt)
-		f.add(claim, resolved[i], r.tables)
+		resolved := c.resolve(k.id, r.tables, truncatedAt)
+		resolved.lostByPostgres = max(resolved.lostByPostgres, r.storedBeyond(k, c.stream, resolved))
+		c.add(claim, resolved, r.tables)
+		c.resolved = append(c.resolved, resolved)
 	}
 	if err := m.DB.Claim(ctx, claim); err != nil {
-		return nil, nil, hold.Blame(hold.Postgres, err)
+		return c, hold.Blame(hold.Postgres, err)
 	}
-	cursors := r.install(f, led, resolved)
-	for _, resolution := range resolved {
-		t.report(resolution)
+	for _, resolved := range c.resolved {
+		t.report(resolved)
 	}
 	reportLosses(m.Set, claim.Losses)
-	return cursors, ids, nil
+	return c, nil
 }
 
-// install gives the partitions that are still owned their new cursors. It adds to the resolutions what only this member can know.
-func (r *reading) install(f facts, tracks []*track, resolved []resolution) (cursors []*fetch.Cursor) {
-	t, m := r.topic, r.topic.member
+// storedBeyond returns how far this member had stored a table whose checkpoint is now below that, or 0. Kafka may not have heard of it.
+func (r *reading) storedBeyond(k *track, stream position.Stream, resolved resolution) (furthest int64) {
+	r.topic.mu.Lock()
+	defer r.topic.mu.Unlock()
+	if resolved.basis != byCheckpoint || resolved.lostByKafka > 0 || k.stream.TopicID != stream.TopicID {
+		return 0
+	}
+	for _, table := range r.tables {
+		if stored := k.progressOf(table).Stored.Offset; resolved.tables[table].Offset < stored {
+			furthest = max(furthest, stored)
+		}
+	}
+	return furthest
+}
+
+// install gives the partitions that are still owned their new cursors.
+func (r *reading) install(c claimed) (cursors []*fetch.Cursor) {
+	t := r.topic
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if r.flow == nil || r.flow.Stream != f.stream {
+	if r.flow == nil || r.flow.Stream != c.stream {
 		routes := r.routes()
-		r.flow = route.NewFlow(f.stream, routes, func(ctx context.Context, b *fetch.Batch) error { return route.Store(ctx, b, routes) })
+		r.flow = route.NewFlow(c.stream, routes, func(ctx context.Context, b *fetch.Batch) error { return route.Store(ctx, b, routes) })
 	}
-	for i, k := range tracks {
+	for i, k := range c.tracks {
 		if k.released || r.ended {
 			continue
 		}
-		p, res := k.partition, &resolved[i]
-		cursor := fetch.NewCursor(r.flow, res.checkpointAt(res.lowest), fetch.NoEnd, r.notify)
+		resolved := c.resolved[i]
+		cursor := fetch.NewCursor(r.flow, resolved.checkpointAt(resolved.lowest), fetch.NoEnd, r.notify)
 		for _, table := range r.tables {
-			cursor.Stands = append(cursor.Stands, res.tables[table])
-			// What this member stored may not have reached Kafka yet.
-			stored := p.progressOf(table).Stored.Offset
-			if res.basis == byCheckpoint && p.stream.TopicID == f.stream.TopicID && res.lostByKafka == 0 && res.tables[table].Offset < stored {
-				res.lostByPostgres = max(res.lostByPostgres, stored)
-			}
+			cursor.Stands = append(cursor.Stands, resolved.tables[table])
 		}
-		p.place(f, *res, r.tables, cursor)
+		k.place(c.facts, resolved, r.tables, cursor)
 		k.begin(cursor)
-		m.pipeline.SawEnd(cursor, f.log.Partitions[k.id].End)
+		t.member.pipeline.SawEnd(cursor, c.log.Partitions[k.id].End)
 		cursors = append(cursors, cursor)
 	}
 	return cursors

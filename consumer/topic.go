@@ -17,7 +17,7 @@ type topic struct {
 	member *member
 	name   string
 	routes []*route.Route
-	// claiming is held from reading the checkpoints until new cursors are in place.
+	// claiming is held from reading the checkpoints until they are claimed.
 	claiming sync.Mutex
 
 	mu    sync.Mutex
