@@ -19,6 +19,7 @@ import (
 // Consumer is one member of a consumer group.
 type Consumer struct {
 	set      *route.Set
+	healer   *route.Healer
 	holds    holds
 	watchdog *watchdog.Watchdog
 	// unwatch takes the Consumer's gauges out of the metrics.
@@ -54,7 +55,7 @@ func New(cfg *config.Config, opts Options) (*Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Consumer{set: set, holds: holds{log: log, awaited: hold.Postgres}}
+	c := &Consumer{set: set, healer: set.NewHealer(), holds: holds{log: log, awaited: hold.Postgres}}
 	c.watchdog = watchdog.New(cfg.Postgres.Timeout + cfg.Redis.Timeout)
 	c.unwatch = m.Watch(c.state)
 	return c, nil

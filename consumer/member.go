@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -72,6 +73,7 @@ func (c *Consumer) runMember(ctx context.Context, g *goal) error {
 	m.running.Go(m.watchLag)
 	m.running.Go(m.watchTopics)
 	m.running.Go(m.watchDeletions)
+	m.running.Go(func() { m.healer.Run(loopCtx) })
 	m.running.Go(m.commitProgress)
 	m.running.Go(m.reportProgress)
 	m.running.Go(m.warnOfUnmatched)
@@ -88,6 +90,10 @@ func (c *Consumer) runMember(ctx context.Context, g *goal) error {
 	p.Drain()
 	m.running.Wait()
 	m.leave(context.WithoutCancel(ctx))
+	if g != nil && g.reached {
+		// A table that was given up fails its retries too.
+		err = cmp.Or(err, route.Starting(nil).Step(ctx, m.healer.Finish))
+	}
 	return err
 }
 

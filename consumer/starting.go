@@ -23,8 +23,10 @@ func (c *Consumer) start(ctx context.Context) error {
 		return err
 	}
 	prepare := func(ctx context.Context) error {
-		_, err := c.eachRoute(ctx, working, (*route.Route).Prepare)
-		return err
+		if _, err := c.eachRoute(ctx, working, (*route.Route).Prepare); err != nil {
+			return err
+		}
+		return c.healer.NoteDefinitions(ctx)
 	}
 	for _, step := range []func(context.Context) error{describe, c.set.DB.Migrate, prepare} {
 		if err := c.startStep(ctx, step); err != nil {

@@ -37,6 +37,8 @@ type Batch struct {
 	Advances []position.Advance
 	// Retried are the dead letters that the records came from, if they did.
 	Retried []Letter
+	// Healing is set for a retry that nobody asked for. A record that is rejected again is not published again.
+	Healing bool
 	// Quiet batches publish nothing: their records have had their outcomes.
 	Quiet bool
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/hex"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -49,9 +51,9 @@ do update set route = excluded.route, code = excluded.code, column_name = exclud
 // storeDeadLetters stores the rejected records, and removes the letters of the
 // retried ones that were not rejected again.
 func storeDeadLetters(ctx context.Context, conn *pgx.Conn, t *catalog.Table, b *Batch, rejected []Rejection) error {
-	err := removeSettled(ctx, conn, t, b.Retried, rejected)
-	if err == nil && len(rejected) > 0 {
-		err = insertLetters(ctx, conn, t, b.Stream, rejected)
+	fresh, err := settleRetried(ctx, conn, t, b.Retried, rejected)
+	if err == nil && len(fresh) > 0 {
+		err = insertLetters(ctx, conn, t, b.Stream, fresh)
 	}
 	if err != nil {
 		return &blamelessError{fmt.Errorf("store dead letters: %w", err)}
@@ -59,23 +61,38 @@ func storeDeadLetters(ctx context.Context, conn *pgx.Conn, t *catalog.Table, b *
 	return nil
 }
 
-func removeSettled(ctx context.Context, conn *pgx.Conn, t *catalog.Table, retried []Letter, rejected []Rejection) error {
+// A letter that has been purged meanwhile stays purged. One that is rejected for the same reason is not written.
+const rejectedAgainSQL = `
+update oncesink.dead_letters letter set (route, code, column_name, reason) = ($1, again.code, again.column_name, again.reason)
+from unnest($2::bigint[], $3::text[], $4::text[], $5::text[]) as again (id, code, column_name, reason)
+where letter.id = again.id and (route, letter.code, letter.column_name, letter.reason) <> ($1, again.code, again.column_name, again.reason)`
+
+// settleRetried removes or updates the letters that were retried, and returns the rejections that have no letter.
+func settleRetried(ctx context.Context, conn *pgx.Conn, t *catalog.Table, retried []Letter, rejected []Rejection) ([]Rejection, error) {
 	if len(retried) == 0 {
-		return nil
+		return rejected, nil
 	}
-	again := map[record.ID]bool{}
-	for _, r := range rejected {
-		again[record.IDOf(r.Record)] = true
-	}
-	var settled []int64
+	open := map[record.ID]Letter{}
 	for _, l := range retried {
+		open[record.IDOf(l.Record)] = l
+	}
+	var again []Letter
+	var fresh []Rejection
+	for _, r := range rejected {
 		// A letter of a table that was renamed is stored anew, under the present name.
-		if !again[record.IDOf(l.Record)] || l.Table != t.Name {
-			settled = append(settled, l.ID)
+		if l := open[record.IDOf(r.Record)]; l.Table == t.Name {
+			again = append(again, Letter{ID: l.ID, Rejection: r})
+			delete(open, record.IDOf(r.Record))
+		} else {
+			fresh = append(fresh, r)
 		}
 	}
-	_, err := conn.Exec(ctx, `delete from oncesink.dead_letters where id = any($1::bigint[])`, settled)
-	return err
+	id := func(l Letter) int64 { return l.ID }
+	var changes pgx.Batch
+	changes.Queue(`delete from oncesink.dead_letters where id = any($1::bigint[])`, slice.Map(slices.Collect(maps.Values(open)), id))
+	changes.Queue(rejectedAgainSQL, t.Route.Name, slice.Map(again, id), slice.Map(again, func(l Letter) string { return l.Code }),
+		slice.Map(again, func(l Letter) string { return l.Column }), slice.Map(again, func(l Letter) string { return pg.Storable(l.Reason) }))
+	return fresh, conn.SendBatch(ctx, &changes).Close()
 }
 
 // insertLetters keeps each record once, however often it is read.

@@ -166,7 +166,7 @@ func (w *outboxWriter) addDeadLetters(ctx context.Context, rejected []Rejection)
 // fillOutbox stores what the route publishes about a batch, in the batch's transaction.
 func fillOutbox(ctx context.Context, conn *pgx.Conn, stored *locator, b *Batch, result Result) (entries []OutboxEntry, err error) {
 	for _, kind := range []MessageKind{DeadLetters, Outcomes} {
-		if b.Quiet || kind.Topic(stored.Route) == "" {
+		if b.Quiet || b.Healing && kind == DeadLetters || kind.Topic(stored.Route) == "" {
 			continue
 		}
 		w := &outboxWriter{conn: conn, table: stored.Table, stream: b.Stream, kind: kind}

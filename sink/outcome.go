@@ -7,14 +7,10 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"oncesink/internal/record"
 	"oncesink/internal/row"
 
 	"oncesink/config"
 	"oncesink/internal/message"
-	"oncesink/internal/position"
-	"oncesink/sink/catalog"
-	"oncesink/sink/internal/pg"
 	"oncesink/sink/internal/slice"
 )
 
@@ -39,37 +35,11 @@ func (o *outcome) message(table string) message.Outcome {
 	return m
 }
 
-// answered is, by partition, the position up to which records that are read again have had their outcomes.
-type answered map[int32]position.Position
-
-// covers is false for a record that took an answered one's offset after a log truncation.
-func (a answered) covers(r *record.Record) bool {
-	reached := a[r.Partition]
-	return r.Offset < reached.Offset && 0 <= r.LeaderEpoch && r.LeaderEpoch <= reached.Epoch
-}
-
-const answeredSQL = `select kafka_partition, answered_offset, answered_epoch from oncesink.checkpoints
-	where consumer_group = $1 and topic = $2 and topic_id = $3::uuid and table_name = $4 and kafka_partition = any($5::int[])`
-
-// readAnswered finds nothing for a retry of dead letters, which has no advances and answers all of them.
-func readAnswered(ctx context.Context, conn *pgx.Conn, t *catalog.Table, b *Batch) (answered, error) {
-	rows, _ := conn.Query(ctx, answeredSQL, b.Stream.Group, b.Stream.Topic, pg.UUID(b.Stream.TopicID), t.Name,
-		slice.Map(b.Advances, func(a position.Advance) int32 { return a.From.Partition }))
-	all := answered{}
-	var partition int32
-	var reached position.Position
-	_, err := pgx.ForEachRow(rows, []any{&partition, &reached.Offset, &reached.Epoch}, func() error {
-		all[partition] = reached
-		return nil
-	})
-	return all, err
-}
-
 // droppedByTrigger answers a change whose row a trigger dropped. The trigger meant it, so it is no dead letter.
 var droppedByTrigger = Rejection{Code: CodeDropped, Reason: "a trigger dropped the row"}
 
 // outcomesOf returns the outcomes that the route publishes, in offset order.
-func outcomesOf(route config.Route, b *Batch, result Result, before answered) []outcome {
+func outcomesOf(route config.Route, b *Batch, result Result) []outcome {
 	outcomes := make([]outcome, 0, len(b.Changes)+len(b.Rejected))
 	rejections := result.Rejected[len(b.Rejected):]
 	for i, change := range b.Changes {
@@ -79,8 +49,6 @@ func outcomesOf(route config.Route, b *Batch, result Result, before answered) []
 			rejections = rejections[1:]
 		case status == Dropped:
 			outcomes = append(outcomes, outcome{Change: change, name: message.Rejected, rejection: &droppedByTrigger})
-		case status == Duplicate && before.covers(change.Record):
-			// The row that it would be called a duplicate of may be its own.
 		case status == Duplicate:
 			outcomes = append(outcomes, outcome{Change: change, name: message.Duplicate})
 		case route.Outcomes.Publish == config.PublishAll:
@@ -89,6 +57,9 @@ func outcomesOf(route config.Route, b *Batch, result Result, before answered) []
 	}
 	for i, r := range b.Rejected {
 		outcomes = append(outcomes, outcome{Change: Change{Record: r.Record}, name: message.Rejected, rejection: &b.Rejected[i]})
+	}
+	if b.Healing {
+		outcomes = slices.DeleteFunc(outcomes, func(o outcome) bool { return o.name == message.Rejected })
 	}
 	slices.SortStableFunc(outcomes, func(x, y outcome) int {
 		return cmp.Or(cmp.Compare(x.Record.Partition, y.Record.Partition), cmp.Compare(x.Record.Offset, y.Record.Offset))
@@ -101,11 +72,7 @@ const firstLookup = 64
 
 // addOutcomes reads the stored rows, about an entry's worth at a time, and packs the outcomes.
 func (w *outboxWriter) addOutcomes(ctx context.Context, stored *locator, b *Batch, result Result) error {
-	before, err := readAnswered(ctx, w.conn, w.table, b)
-	if err != nil {
-		return err
-	}
-	outcomes := outcomesOf(w.table.Route, b, result, before)
+	outcomes := outcomesOf(w.table.Route, b, result)
 	for n, widest := firstLookup, 1; len(outcomes) > 0; n = max(entryBytes/widest, firstLookup) {
 		some := outcomes[:min(n, len(outcomes))]
 		outcomes = outcomes[len(some):]

@@ -166,6 +166,9 @@ func describeStatus(s *status.Status) string {
 	if len(s.Losses) > 0 {
 		summary.Row("Lost", ui.Plural(len(s.Losses), "range")+" that left Kafka unread; `oncesink losses ack` accepts that")
 	}
+	for _, horizon := range s.Horizons {
+		summary.Row("Partitions", horizon.String())
+	}
 	summary.Row("Redis", redisText(s))
 	for _, problem := range [][2]string{{"Kafka", s.Errors.Kafka}, {"Postgres", s.Errors.Postgres}} {
 		if problem[1] != "" {

@@ -42,18 +42,27 @@ func Store(ctx context.Context, b *fetch.Batch, routes []*Route) error {
 
 // Retry takes dead letters through the same steps. Each is removed in the transaction that settles its record.
 func (r *Route) Retry(ctx context.Context, stream position.Stream, letters []sink.Letter) error {
+	_, err := r.retry(ctx, stream, letters, false)
+	return err
+}
+
+// retry returns the number of letters that it removed. With healing, nobody has asked for it, and nobody hears of those that stay.
+func (r *Route) retry(ctx context.Context, stream position.Stream, letters []sink.Letter, healing bool) (settled int, err error) {
 	records := make([]*kgo.Record, len(letters))
 	for i, letter := range letters {
 		records[i] = letter.Record
 	}
 	targets := newTargets(stream, records, []*Route{r})
 	defer targets.release()
-	targets[0].Retried = letters
+	t := targets[0]
+	t.Retried, t.Healing = letters, healing
 	targets.decode(ctx)
-	targets.each(ctx, (*target).mark)
+	if !healing { // most of these keys get no row, and their marks would mislead the live batches
+		targets.each(ctx, (*target).mark)
+	}
 	targets.each(ctx, (*target).write)
 	targets.each(ctx, (*target).publish)
-	return targets.failure()
+	return len(letters) - t.rejected, targets.failure()
 }
 
 // decode turns the records into each target's rows, rejections and skips.
@@ -134,8 +143,12 @@ func (t *target) write(ctx context.Context) error {
 	if err != nil {
 		return BlamePostgres(err)
 	}
-	t.route.stats.committed(t.read, t.skipped, result)
-	t.outbox = result.Outbox
+	t.outbox, t.rejected = result.Outbox, len(result.Rejected)
+	if t.Healing {
+		t.route.stats.healed(t.read - t.rejected)
+	} else {
+		t.route.stats.committed(t.read, t.skipped, result)
+	}
 	return nil
 }
 

@@ -17,6 +17,8 @@ type Counts struct {
 	Duplicates int64 `json:"duplicates"`
 	Rejected   int64 `json:"rejected"`
 	Skipped    int64 `json:"skipped"`
+	// Healed counts dead letters, of this run or an earlier one, that a retry of the group's own has settled.
+	Healed int64 `json:"healed,omitempty"`
 }
 
 // Read returns the number of records.
@@ -27,12 +29,14 @@ func (c *Counts) add(other Counts) {
 	c.Duplicates += other.Duplicates
 	c.Rejected += other.Rejected
 	c.Skipped += other.Skipped
+	c.Healed += other.Healed
 }
 
+// Fields returns the counts for the log.
 func (c Counts) Fields() []zap.Field {
 	return []zap.Field{
 		zap.Int64("rows", c.Inserted), zap.Int64("duplicates", c.Duplicates),
-		zap.Int64("dead_letters", c.Rejected), zap.Int64("skipped", c.Skipped),
+		zap.Int64("dead_letters", c.Rejected), zap.Int64("skipped", c.Skipped), zap.Int64("healed", c.Healed),
 	}
 }
 
@@ -94,6 +98,7 @@ func (s *routeStats) marked(keys int, marks *dedupe.Marks) {
 
 func (s *routeStats) count(read int, c Counts) {
 	s.metrics.Read.WithLabelValues(s.name).Add(float64(read))
+	s.metrics.Healed.WithLabelValues(s.name).Add(float64(c.Healed))
 	for outcome, n := range map[string]int64{"inserted": c.Inserted, "duplicate": c.Duplicates, "rejected": c.Rejected, "skipped": c.Skipped} {
 		s.metrics.Records.WithLabelValues(s.name, outcome).Add(float64(n))
 	}
@@ -103,7 +108,10 @@ func (s *routeStats) count(read int, c Counts) {
 }
 
 func (s *routeStats) committed(read, skipped int, result sink.Result) {
-	s.count(read, Counts{int64(result.Inserted), int64(result.Duplicates), int64(len(result.Rejected)), int64(skipped + result.Dropped)})
+	s.count(read, Counts{
+		Inserted: int64(result.Inserted), Duplicates: int64(result.Duplicates),
+		Rejected: int64(len(result.Rejected)), Skipped: int64(skipped + result.Dropped),
+	})
 	kind := "plain"
 	if result.Fast {
 		kind = "fast"
@@ -123,6 +131,8 @@ func (s *routeStats) committed(read, skipped int, result sink.Result) {
 			zap.String("topic", first.Record.Topic), zap.Int32("partition", first.Record.Partition), zap.Int64("offset", first.Record.Offset))
 	}
 }
+
+func (s *routeStats) healed(letters int) { s.count(0, Counts{Healed: int64(letters)}) }
 
 func (s *routeStats) total() Counts {
 	s.mu.Lock()

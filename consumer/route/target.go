@@ -36,10 +36,10 @@ type target struct {
 	table   *Planned
 	encoder *mapping.Encoder
 	sink.Batch
-	// read counts the records that are new to the table, and skipped those of them that make no row.
-	read, skipped int
-	marks         *dedupe.Marks
-	outbox        []sink.OutboxEntry
+	// read counts the records that are new to the table, skipped those that make no row, and rejected the dead letters.
+	read, skipped, rejected int
+	marks                   *dedupe.Marks
+	outbox                  []sink.OutboxEntry
 
 	// rows backs the changes' rows.
 	rows    []byte
@@ -67,7 +67,7 @@ func (all targets) release() {
 	for _, t := range all {
 		t.marks.Release()
 		clear(t.Changes)
-		t.Advances, t.Rejected, t.Retried = nil, nil, nil
+		t.Advances, t.Rejected, t.Retried, t.Healing = nil, nil, nil, false
 		*t = target{Batch: t.Batch, rows: t.rows, digests: t.digests}
 		targetPool.Put(t)
 	}

@@ -16,6 +16,7 @@ const namespace = "oncesink"
 type Metrics struct {
 	Read           *prometheus.CounterVec   // route
 	Records        *prometheus.CounterVec   // route, outcome
+	Healed         *prometheus.CounterVec   // route
 	Writes         *prometheus.CounterVec   // route, kind
 	LostBets       *prometheus.CounterVec   // route
 	RedisKeys      *prometheus.CounterVec   // route, result
@@ -40,6 +41,7 @@ func New() *Metrics {
 	m := &Metrics{
 		Read:           counter("records_read_total", "Records in committed batches.", "route"),
 		Records:        counter("records_total", "Records by outcome: inserted, duplicate, rejected or skipped.", "route", "outcome"),
+		Healed:         counter("dead_letters_healed_total", "Dead letters that the group retried by itself, and removed.", "route"),
 		Writes:         counter("writes_total", "Committed batches by kind of write: fast or plain.", "route", "kind"),
 		LostBets:       counter("lost_bets_total", "Fast writes rolled back because Redis was wrong.", "route"),
 		RedisKeys:      counter("redis_keys_total", "Keys by Redis's answer: new, seen or unanswered.", "route", "result"),

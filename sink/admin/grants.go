@@ -44,10 +44,11 @@ func SchemaGrants(cfg *config.Config) []Grant {
 		grant("TABLE", "oncesink.checkpoints", "SELECT INSERT UPDATE", ""),
 		grant("TABLE", "oncesink.dead_letters", "SELECT INSERT UPDATE", ""),
 		grant("TABLE", "oncesink.losses", "SELECT INSERT UPDATE", ""),
+		grant("TABLE", "oncesink.table_definitions", "SELECT INSERT UPDATE", ""),
 		grant("TABLE", "oncesink.upgraded_topics", "SELECT INSERT", ""),
 		grant("TABLE", "oncesink.table_keys", "SELECT INSERT UPDATE", ""),
 		grant("TABLE", "oncesink.checkpoints", "DELETE", "replay"),
-		grant("TABLE", "oncesink.dead_letters", "DELETE", "dead-letters retry and purge"),
+		grant("TABLE", "oncesink.dead_letters", "DELETE", "dead letters to heal, and for dead-letters retry and purge"),
 	}
 	if some(func(r config.Route) bool { return r.Outcomes != nil || r.DeadLetterTopic != "" }) {
 		grants = append(grants, grant("TABLE", "oncesink.outbox", "SELECT INSERT DELETE", ""))

@@ -57,11 +57,13 @@ func NewestLetters(ctx context.Context, db *sink.DB, f LetterFilter, limit int, 
 		letterColumnsSQL+payload, where.sql(), limit), where.args...)
 }
 
-// The sizes are those in the values' headers, so a letter that is left out is not read.
+// letterSizeSQL takes the sizes from the values' headers, so a letter that is left out is not read.
+const letterSizeSQL = `coalesce(length(key), 0)::bigint + coalesce(length(value), 0) + pg_column_size(headers)`
+
 const nextLettersSQL = `
 select ` + letterColumnsSQL + payloadSQL + ` from (
 	select *, sum(size) over (order by kafka_partition, kafka_offset, leader_epoch) - size as before from (
-		select *, coalesce(length(key), 0)::bigint + coalesce(length(value), 0) + pg_column_size(headers) as size
+		select *, ` + letterSizeSQL + ` as size
 		from oncesink.dead_letters %s order by kafka_partition, kafka_offset, leader_epoch limit %d
 	) as candidates
 ) as sized where before < %d order by kafka_partition, kafka_offset, leader_epoch`

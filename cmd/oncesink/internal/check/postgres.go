@@ -118,6 +118,13 @@ func (c *checker) checkTable(ctx context.Context, on subject, route config.Route
 	if ledger := admin.LedgerGrants(table); c.checkGrants(ctx, on, ledger) && table.PendingLedgerSQL() != "" && c.session.HasSchema && !c.session.MayCreate {
 		on.add(Failure, table.PendingLedgerSQL()+grantSQL(c.session.Role, ledger[:1]), "the role may not create the ledger; have an administrator run this")
 	}
+	if horizon, err := admin.ReadHorizon(ctx, c.db, table.Name); on.passes(err) && horizon != nil {
+		level := OK
+		if horizon.Near {
+			level = Warning
+		}
+		on.add(level, "", "%s", horizon)
+	}
 	switch why := c.db.WhyNoCopy(table); {
 	case why != "":
 		on.ok("the plain write applies, not the fast one: %s", why)

@@ -33,6 +33,8 @@ type Status struct {
 	Fields []Fields `json:"fields"`
 	// Losses are those that no operator has acknowledged.
 	Losses []sink.Loss `json:"losses"`
+	// Horizons says where the partitions of the tables end that can run out of them.
+	Horizons []admin.Horizon `json:"table_partitions"`
 	// Redis is nil where it is not configured, or gave no answer.
 	Redis  *dedupe.Info `json:"redis"`
 	Errors Errors       `json:"errors"`
@@ -120,7 +122,7 @@ func (o *Observer) Close() {
 // Read asks the servers side by side.
 func (o *Observer) Read(ctx context.Context) *Status {
 	s := &Status{Time: time.Now(), Group: Group{Name: o.cfg.Kafka.Group}, Partitions: []Partition{}, DeadLetters: []admin.ReasonCount{}}
-	s.Losses = []sink.Loss{}
+	s.Losses, s.Horizons = []sink.Loss{}, []admin.Horizon{}
 	var view kafkaView
 	var asking sync.WaitGroup
 	ask := func(problem *string, question func(context.Context) error) {
@@ -168,6 +170,15 @@ func (o *Observer) readPostgres(ctx context.Context, s *Status) (topics []string
 	}
 	losses, failure := o.db.Losses(ctx, o.cfg.Kafka.Group, o.cfg.Routes)
 	s.Losses, err = slices.DeleteFunc(losses, sink.Loss.Acknowledged), errors.Join(err, failure)
+	for _, route := range o.cfg.Routes {
+		// A table that is locked, or that the role may not read, is no failure of the server.
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		horizon, _ := admin.ReadHorizon(ctx, o.db, route.Table)
+		cancel()
+		if horizon != nil && !slices.ContainsFunc(s.Horizons, func(h admin.Horizon) bool { return h.Table == horizon.Table }) {
+			s.Horizons = append(s.Horizons, *horizon)
+		}
+	}
 	topics, failure = o.db.Topics(ctx, o.cfg.Kafka.Group)
 	return topics, errors.Join(err, failure)
 }
