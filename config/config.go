@@ -185,22 +185,28 @@ type Log struct {
 // Route loads one topic, or every topic that matches a pattern, into one table.
 type Route struct {
 	// Name identifies the route in logs, metrics, flags and dead letters.
-	Name         string            `yaml:"name"`
-	Topic        string            `yaml:"topic"`
-	TopicPattern *regexp.Regexp    `yaml:"topic_pattern"`
-	Table        string            `yaml:"table"`
-	Key          []string          `yaml:"key"`
-	UniqueBy     UniqueBy          `yaml:"unique_by" oneof:"index ledger"`
-	KeySpace     string            `yaml:"key_space"`
-	Format       Format            `yaml:"format" oneof:"json avro protobuf text"`
-	Schema       Schema            `yaml:"schema"`
-	KeyFormat    Format            `yaml:"key_format" oneof:"json avro protobuf text"`
-	KeySchema    Schema            `yaml:"key_schema"`
-	Envelope     Envelope          `yaml:"envelope" oneof:"none connect debezium"`
-	Skip         []Change          `yaml:"skip" oneof:"update delete truncate"`
-	Decimals     Decimals          `yaml:"decimals" oneof:"base64 string"`
-	TimeZone     *time.Location    `yaml:"time_zone"`
-	Columns      map[string]Column `yaml:"columns"`
+	Name         string         `yaml:"name"`
+	Topic        string         `yaml:"topic"`
+	TopicPattern *regexp.Regexp `yaml:"topic_pattern"`
+	Table        string         `yaml:"table"`
+	Key          []string       `yaml:"key"`
+	UniqueBy     UniqueBy       `yaml:"unique_by" oneof:"index ledger"`
+	KeySpace     string         `yaml:"key_space"`
+	Format       Format         `yaml:"format" oneof:"json avro protobuf text"`
+	Schema       Schema         `yaml:"schema"`
+	KeyFormat    Format         `yaml:"key_format" oneof:"json avro protobuf text"`
+	KeySchema    Schema         `yaml:"key_schema"`
+	Envelope     Envelope       `yaml:"envelope" oneof:"none connect debezium"`
+	Skip         []Change       `yaml:"skip" oneof:"update delete truncate"`
+	Decimals     Decimals       `yaml:"decimals" oneof:"base64 string"`
+	Keep         Keep           `yaml:"keep" oneof:"first last"`
+	// Version, DeleteWhen, SoftDelete and Absent apply to keep: last.
+	Version    []string          `yaml:"version"`
+	DeleteWhen string            `yaml:"delete_when"`
+	SoftDelete string            `yaml:"soft_delete"`
+	Absent     Absent            `yaml:"absent" oneof:"keep reset"`
+	TimeZone   *time.Location    `yaml:"time_zone"`
+	Columns    map[string]Column `yaml:"columns"`
 	// DeadLetterTopic also receives the route's dead letters.
 	DeadLetterTopic string    `yaml:"dead_letter_topic"`
 	Outcomes        *Outcomes `yaml:"outcomes"`
@@ -216,6 +222,24 @@ func (r Route) Matches(topic string) bool {
 	}
 	return r.Topic == topic
 }
+
+// Keep says which of a key's records its row shows.
+type Keep string
+
+// The values of keep.
+const (
+	KeepFirst Keep = "first"
+	KeepLast  Keep = "last"
+)
+
+// Absent says what a field that a record lacks does to a stored row.
+type Absent string
+
+// The values of absent.
+const (
+	AbsentKeep  Absent = "keep"
+	AbsentReset Absent = "reset"
+)
 
 // UniqueBy names what keeps a key from being stored twice.
 type UniqueBy string

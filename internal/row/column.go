@@ -11,6 +11,8 @@ type Column struct {
 	Generated bool
 	// Key marks a part of the business key.
 	Key bool
+	// Version marks a column of the route's version, and SoftDelete its soft_delete column.
+	Version, SoftDelete bool
 }
 
 // Kind is the way a type is built.
