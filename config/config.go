@@ -197,7 +197,7 @@ type Route struct {
 	KeyFormat    Format         `yaml:"key_format" oneof:"json avro protobuf text"`
 	KeySchema    Schema         `yaml:"key_schema"`
 	Envelope     Envelope       `yaml:"envelope" oneof:"none connect debezium"`
-	Skip         []Change       `yaml:"skip" oneof:"update delete truncate"`
+	Skip         []Change       `yaml:"skip" oneof:"update delete truncate tombstone"`
 	Decimals     Decimals       `yaml:"decimals" oneof:"base64 string"`
 	Keep         Keep           `yaml:"keep" oneof:"first last"`
 	// Version, DeleteWhen, SoftDelete and Absent apply to keep: last.
@@ -277,14 +277,15 @@ const (
 	EnvelopeDebezium Envelope = "debezium"
 )
 
-// Change is a kind of Debezium event that a route may skip.
+// Change is a kind of record that a route may skip.
 type Change string
 
 // The values of skip.
 const (
-	ChangeUpdate   Change = "update"
-	ChangeDelete   Change = "delete"
-	ChangeTruncate Change = "truncate"
+	ChangeUpdate    Change = "update"
+	ChangeDelete    Change = "delete"
+	ChangeTruncate  Change = "truncate"
+	ChangeTombstone Change = "tombstone"
 )
 
 // Decimals is the way in which Debezium's JSON spells a decimal, where no schema says so.

@@ -30,7 +30,7 @@ func (c *Config) setDefaults() {
 }
 
 func (r *Route) setDefaults() {
-	*r = Route{UniqueBy: UniqueByIndex, Format: FormatJSON, Envelope: EnvelopeNone, TimeZone: time.UTC}
+	*r = Route{UniqueBy: UniqueByIndex, Format: FormatJSON, Envelope: EnvelopeNone, Keep: KeepFirst, Absent: AbsentKeep, TimeZone: time.UTC}
 }
 
 func (o *Outcomes) setDefaults() { *o = Outcomes{Publish: PublishAll} }

@@ -40,7 +40,15 @@ func Environment() []Override {
 
 // Variable names the environment variable of a setting.
 func Variable(setting string) string {
-	return variablePrefix + strings.ToUpper(strings.ReplaceAll(strings.TrimPrefix(setting, "routes."), ".", "_"))
+	return variablePrefix + strings.ToUpper(strings.ReplaceAll(variablePath(setting), ".", "_"))
+}
+
+// variablePath is a setting as its variable spells it.
+func variablePath(setting string) string {
+	if setting == "routes.version" {
+		return "version_columns" // Deployments set ONCESINK_VERSION to the release that they run.
+	}
+	return strings.TrimPrefix(setting, "routes.")
 }
 
 func allSettings() []string { return settings(reflect.TypeFor[Config](), "") }

@@ -23,6 +23,8 @@ func (r *report) checkRoutes(c *Config) {
 	for i, route := range c.Routes {
 		path := item("routes", i)
 		r.checkRoute(path, route)
+		r.checkKeep(path, route)
+		r.checkSameOrder(path, route, c.Routes[:i])
 		r.checkFormat(path, "format", route.Format, "schema", route.Schema, c.Registry)
 		r.checkFormat(path, "key_format", route.KeyFormat, "key_schema", route.KeySchema, c.Registry)
 		r.checkOutput(path+".dead_letter_topic", route.DeadLetterTopic, c.Routes)
@@ -43,7 +45,7 @@ func (r *report) checkRoute(path string, route Route) {
 	if route.Topic != "" && !topicSyntax.MatchString(route.Topic) {
 		r.add(path+".topic", "must be one topic's name (letters, digits, . _ -); topic_pattern reads several")
 	}
-	if len(slices.Compact(slices.Sorted(slices.Values(route.Key)))) < len(route.Key) {
+	if hasRepeats(route.Key) {
 		r.add(path+".key", "names a column twice")
 	}
 	if route.Decimals != "" && route.Format != FormatJSON {
@@ -55,6 +57,10 @@ func (r *report) checkRoute(path string, route Route) {
 	if route.Format == FormatText && route.Envelope != EnvelopeNone {
 		r.add(path+".envelope", "cannot be used with format: text")
 	}
+}
+
+func hasRepeats(names []string) bool {
+	return len(slices.Compact(slices.Sorted(slices.Values(names)))) < len(names)
 }
 
 // checkFormat checks a value's or a key's format against its schema.

@@ -103,7 +103,7 @@ func settingDistance(typed, setting string) (distance int, isClose bool) {
 	// Shorter names are a typo away from ordinary words, as mode is from node.
 	const shortestWithTypos = 5
 	var distances []int
-	forms := shortForms(strings.TrimPrefix(setting, "routes."))
+	forms := shortForms(variablePath(setting))
 	for i, form := range forms {
 		missing := min(i, 1)
 		if n, ok := typos(typed, form); ok && (n == 0 || i == 0 || len(form) >= shortestWithTypos) {

@@ -24,6 +24,8 @@ const (
 	OpDelete
 	OpTruncate
 	OpTombstone
+	// OpMessage is a logical decoding message, which is about no row.
+	OpMessage
 	// OpUnknown is that of a flattened event whose marks cannot be read.
 	OpUnknown
 )
@@ -46,6 +48,8 @@ type Change struct {
 	Code, Source *Value
 	// Flattened is set where the row was not inside an event, but names an operation.
 	Flattened bool
+	// Rowless is set where an event has no row, and Row stands in for one.
+	Rowless bool
 	// Schemaless is set on Debezium's JSON with no schema, in which strings stand for bytes, decimals and JSON.
 	Schemaless bool
 	// SchemalessKey says the same of the key, once KeyFields has read it. A connector converts the two apart.
@@ -94,7 +98,11 @@ func (r *Reader) parse(ctx context.Context) error {
 }
 
 func (r *Reader) isSchemaless() bool {
-	return !r.hasSchema && (r.change.Op != OpNone || r.decoder.debeziumDecimals)
+	isDebezium := r.change.Op != OpNone
+	if r.change.Op == OpTombstone { // Any producer sends those, and the key must read as it does beside a value.
+		isDebezium = r.decoder.envelope == config.EnvelopeDebezium
+	}
+	return !r.hasSchema && (isDebezium || r.decoder.debeziumDecimals)
 }
 
 // readOp tells whole events, flattened ones and plain records apart.
@@ -180,6 +188,8 @@ func opOf(code *Value) Op {
 		return OpDelete
 	case "t":
 		return OpTruncate
+	case "m":
+		return OpMessage
 	default:
 		return OpUnknown
 	}
@@ -193,7 +203,7 @@ func (r *Reader) readEvent(c *Change, event []Value) error {
 	}
 	c.Op = opOf(c.Code)
 	if c.Op == OpUnknown {
-		return reject("value: the Debezium event's op is none of c, r, u, d and t")
+		return errUnknownOp()
 	}
 	image := lastNamed(event, "after")
 	if c.Op == OpDelete {
@@ -203,11 +213,15 @@ func (r *Reader) readEvent(c *Change, event []Value) error {
 	switch {
 	case r.value.Kind == Object:
 	case r.value.Kind == Null && c.Op != OpCreate && c.Op != OpRead:
-		r.value = container(Object, 0, 0)
+		r.value, c.Rowless = container(Object, 0, 0), true
 	default:
 		return reject("value: the Debezium event has no row in after, or for a delete in before")
 	}
 	return nil
+}
+
+func errUnknownOp() error {
+	return reject("value: the Debezium event's op is none of c, r, u, d and t")
 }
 
 // rowOf reads an event's before or after, which may be nil.
@@ -233,6 +247,24 @@ func (r *Reader) Before(c *Change) (*Value, error) {
 	return &r.before, r.markUnavailable(&r.before)
 }
 
+// FromMongoDB reports whether a whole event's source names MongoDB's connector.
+func (r *Reader) FromMongoDB(c *Change) bool {
+	if c.Source == nil {
+		return false
+	}
+	connector, _ := r.Field(c.Source, "connector") // a source that cannot be read names none
+	return connector != nil && string(connector.data) == "mongodb"
+}
+
+// DocumentID reads the id in the Kafka key of MongoDB's connector, which is the JSON of the document's _id, as text.
+func (r *Reader) DocumentID(id *Value) (Value, bool) {
+	if id.Kind != String {
+		return Value{}, false
+	}
+	parsed := r.rowOf(id)
+	return parsed, parsed.Kind != Invalid && parsed.Kind != Null
+}
+
 // Insertable returns nil for a change that becomes a row where the first record of a key is kept, and otherwise
 // ErrSkip or a *RejectError: an update must not pass for a duplicate, nor a delete for a row. A log takes both.
 func (d *Decoder) Insertable(c *Change, log bool) error {
@@ -248,6 +280,10 @@ func (d *Decoder) Insertable(c *Change, log bool) error {
 		change = config.ChangeDelete
 	case OpTruncate:
 		change = config.ChangeTruncate
+	case OpMessage:
+		if !c.Flattened {
+			return errUnknownOp()
+		}
 	case OpUnknown:
 	}
 	switch {
@@ -255,7 +291,7 @@ func (d *Decoder) Insertable(c *Change, log bool) error {
 		return ErrSkip
 	case log:
 		return nil
-	case c.Op == OpUnknown:
+	case c.Op == OpUnknown, c.Op == OpMessage:
 		return reject("value: __op is none of c, r, u, d and t, or __deleted is neither true nor false; " +
 			"to store every such record, give the table a column of that name")
 	}

@@ -32,6 +32,12 @@ func planChanges(columns []Planned) (rules changeRules) {
 	return rules
 }
 
+// isOperation reports whether a source says what a change does to its row.
+func (s Source) isOperation() bool {
+	return s.Root == RootOp || s.isField(RootHeader, decode.OpField) ||
+		s.isField(RootValue, decode.OpField) || s.isField(RootValue, decode.DeletedField)
+}
+
 func (r *changeRules) logs(c *decode.Change) bool { return r.log || r.archive && c.Flattened }
 
 // fillMarks gives a log's __op and __deleted their values where the event has no such field.

@@ -44,10 +44,11 @@ type Encoder struct {
 	topicID decode.Value
 	// unmapped counts fields for TakeUnmapped.
 	unmapped int
-	// number, retyped and scratch last only while one scalar is encoded.
-	retyped decode.Value
-	number  decimal
-	scratch []byte
+	// number, retyped, made and scratch last only while one scalar is encoded.
+	retyped, made decode.Value
+	number        decimal
+	scratch       []byte
+	effects       effects
 }
 
 // NewEncoder returns an Encoder for the plan.
@@ -83,8 +84,16 @@ func (e *Encoder) Append(ctx context.Context, dst []byte, rec *kgo.Record) ([]by
 
 // AppendRead is Append for the record of a reader that other Encoders may share; see decode.Alike.
 func (e *Encoder) AppendRead(ctx context.Context, dst []byte, reader *decode.Reader) ([]byte, error) {
-	e.reader = reader
-	if err := e.read(ctx, reader.Record()); err != nil {
+	if err := e.begin(ctx, reader); err != nil {
+		return dst, err
+	}
+	if e.plan.last != nil {
+		return e.appendChange(ctx, dst)
+	}
+	if err := e.plan.decoder.Insertable(e.change, e.plan.changes.logs(e.change)); err != nil {
+		return dst, err
+	}
+	if err := e.read(ctx); err != nil {
 		return dst, err
 	}
 	r := dst
@@ -102,14 +111,24 @@ func rejectColumn(name string, err error) error {
 	return &decode.RejectError{Column: name, Reason: err.Error()}
 }
 
-// read fills e.found from the record.
-func (e *Encoder) read(ctx context.Context, rec *kgo.Record) error {
+// begin turns to the reader's record.
+func (e *Encoder) begin(ctx context.Context, reader *decode.Reader) (err error) {
 	clear(e.found)
 	if cap(e.scratch) > keptScratch {
 		e.scratch = nil
 	}
+	e.reader = reader
+	e.change, err = reader.Change(ctx)
+	return err
+}
+
+// read fills e.found from a record that holds a row.
+func (e *Encoder) read(ctx context.Context) error {
+	if err := e.checkValue(); err != nil {
+		return err
+	}
 	for _, r := range e.plan.layout.roots {
-		v, err := e.readRoot(ctx, r, rec)
+		v, err := e.readRoot(ctx, r)
 		if err != nil {
 			return err
 		}
@@ -124,12 +143,12 @@ func (e *Encoder) read(ctx context.Context, rec *kgo.Record) error {
 }
 
 // readRoot returns a part of the record, or nil where it is absent.
-func (e *Encoder) readRoot(ctx context.Context, r *root, rec *kgo.Record) (*decode.Value, error) {
-	part := &e.parts[r.place]
+func (e *Encoder) readRoot(ctx context.Context, r *root) (*decode.Value, error) {
+	rec, part := e.reader.Record(), &e.parts[r.place]
 	switch r.kind {
 	case RootValue:
 		e.raw[r.place] = rec.Value
-		return e.readValue(ctx)
+		return e.change.Row, nil
 	case RootKey:
 		e.raw[r.place] = rec.Key
 		if r.structured {
@@ -163,18 +182,16 @@ func (e *Encoder) readRoot(ctx context.Context, r *root, rec *kgo.Record) (*deco
 	return part, nil
 }
 
-func (e *Encoder) readValue(ctx context.Context) (_ *decode.Value, err error) {
-	if e.change, err = e.reader.Change(ctx); err != nil {
-		return nil, err
-	}
-	v, err := e.change.Row, e.plan.decoder.Insertable(e.change, e.plan.changes.logs(e.change))
+// checkValue rejects a value that can fill no column.
+func (e *Encoder) checkValue() error {
+	v := e.change.Row
 	switch {
-	case err != nil || !e.plan.needsObject || v.Kind == decode.Object:
-		return v, err
+	case !e.plan.needsObject || v.Kind == decode.Object:
+		return nil
 	case v.Kind == decode.Invalid:
-		return nil, v.Err()
+		return v.Err()
 	}
-	return nil, &decode.RejectError{Reason: fmt.Sprintf(
+	return &decode.RejectError{Reason: fmt.Sprintf(
 		"the record's value is of type %s, not an object with fields: to store it whole, take a column from value under columns", v.Kind)}
 }
 

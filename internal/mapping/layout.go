@@ -62,7 +62,7 @@ func (l *layout) matcherOf(n *node) *matcher {
 }
 
 // root returns the node at which a source starts. The value comes first among
-// the roots, so a tombstone is skipped whatever else is wrong with it.
+// the roots, so its faults are the first to be reported.
 func (l *layout) root(source Source) *node {
 	if len(l.roots) == 0 {
 		l.roots = []*root{{node: node{place: l.newPlace()}, kind: RootValue}}
@@ -79,9 +79,10 @@ func (l *layout) root(source Source) *node {
 }
 
 // placeOf returns the place of a source.
-func (l *layout) placeOf(source Source) int {
-	n := l.root(source)
-	for _, step := range source.Path {
+func (l *layout) placeOf(source Source) int { return l.placeBeneath(l.root(source), source.Path) }
+
+func (l *layout) placeBeneath(n *node, path []Step) int {
+	for _, step := range path {
 		if step.Index < 0 {
 			n = l.field(n, step.Field)
 		} else {

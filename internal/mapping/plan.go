@@ -18,6 +18,7 @@ import (
 // Plan says how a route's records fill a table. It does not change once made.
 type Plan struct {
 	// Columns are those that are not generated: the key's first, each group in table order.
+	// Under keep: last, row.PositionColumn comes last.
 	Columns    []Planned
 	KeyColumns int
 
@@ -29,6 +30,8 @@ type Plan struct {
 	names       nameSet
 	changes     changeRules
 	coverage    coverage
+	// last is nil under keep: first.
+	last *lastRules
 }
 
 // Planned is a column with the way in which it is filled.
@@ -62,6 +65,10 @@ func NewPlan(route config.Route, columns []row.Column, dec *decode.Decoder, unma
 	var keys, others []Planned
 	var problems []error
 	for _, column := range columns {
+		if column.Name == row.PositionColumn && (column.Generated || route.Keep == config.KeepLast) {
+			problems = append(problems, checkPosition(route, column))
+			continue
+		}
 		if column.Generated {
 			problems = append(problems, checkGenerated(route, column))
 			continue
@@ -81,6 +88,11 @@ func NewPlan(route config.Route, columns []row.Column, dec *decode.Decoder, unma
 	}
 	p.Columns, p.KeyColumns = append(keys, others...), len(keys)
 	p.changes = planChanges(p.Columns)
+	if route.Keep == config.KeepLast {
+		if err := p.planLast(route, columns); err != nil {
+			return nil, err
+		}
+	}
 	for i := range p.Columns {
 		if column := &p.Columns[i]; route.Columns[column.Name].From != "" {
 			p.coverage.sources = append(p.coverage.sources, &watchedSource{column: column})
@@ -105,11 +117,16 @@ func checkGenerated(route config.Route, column row.Column) error {
 }
 
 func (p *Plan) planColumn(route config.Route, column row.Column) (Planned, error) {
-	entry := route.Columns[column.Name]
 	source, place, err := p.locate(route, column.Name)
 	if err != nil {
 		return Planned{}, err
 	}
+	return p.planSource(route, column, source, place)
+}
+
+// planSource plans a column whose value is found at place.
+func (p *Plan) planSource(route config.Route, column row.Column, source Source, place int) (Planned, error) {
+	entry := route.Columns[column.Name]
 	builder := codecBuilder{
 		rules:  rules{Column: entry, zone: cmp.Or(route.TimeZone, time.UTC), decimals: route.Decimals, key: column.Key},
 		layout: &p.layout,

@@ -1,0 +1,54 @@
+package config
+
+import "slices"
+
+// checkKeep checks the settings that belong to keep: last.
+func (r *report) checkKeep(path string, route Route) {
+	if r.unread[path+".keep"] {
+		return
+	}
+	if route.Keep != KeepLast {
+		needsLast := func(name string, set bool) {
+			if set {
+				r.add(child(path, name), "needs keep: last")
+			}
+		}
+		needsLast("version", len(route.Version) > 0)
+		needsLast("delete_when", route.DeleteWhen != "")
+		needsLast("soft_delete", route.SoftDelete != "")
+		needsLast("absent", route.Absent != AbsentKeep)
+		return
+	}
+	if route.UniqueBy == UniqueByLedger {
+		r.add(path+".keep", "last cannot be used with unique_by: ledger; it needs a unique index on the key")
+	}
+	if hasRepeats(route.Version) {
+		r.add(path+".version", "names a column twice")
+	}
+	if slices.Contains(route.Key, route.SoftDelete) || slices.Contains(route.Version, route.SoftDelete) {
+		r.add(path+".soft_delete", "must be a column of its own, outside key and version")
+	}
+}
+
+// checkSameOrder refuses a route that would judge a table's rows otherwise than an earlier one does.
+func (r *report) checkSameOrder(path string, route Route, earlier []Route) {
+	table := foldTable(route.Table)
+	i := slices.IndexFunc(earlier, func(other Route) bool { return foldTable(other.Table) == table })
+	if i < 0 || table == "" {
+		return
+	}
+	var name string
+	switch other := earlier[i]; {
+	case route.Keep != other.Keep:
+		name = "keep"
+	case !slices.Equal(route.Version, other.Version):
+		name = "version"
+	case route.SoftDelete != other.SoftDelete:
+		name = "soft_delete"
+	default:
+		return
+	}
+	if !r.unread[child(item("routes", i), name)] {
+		r.add(child(path, name), "must be the same as in routes[%d], which loads the same table", i)
+	}
+}
