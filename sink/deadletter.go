@@ -30,6 +30,8 @@ type Rejection struct {
 	Column string
 	// Reason may quote the record, so it is stored and never logged.
 	Reason string
+	// Cause says why Postgres refused the record, in words that are safe to log. It is not stored.
+	Cause string
 }
 
 // Letter is a stored dead letter.
@@ -48,12 +50,17 @@ select $1, $2, $3, $4::uuid, unnest($5::int[]), unnest($6::bigint[]), unnest($7:
 on conflict (table_name, topic, topic_id, kafka_partition, kafka_offset, leader_epoch)
 do update set route = excluded.route, code = excluded.code, column_name = excluded.column_name, reason = excluded.reason`
 
+// lettersChunk bounds the letters of one statement, whose parameters copy their records.
+const lettersChunk = 2048
+
 // storeDeadLetters stores the rejected records, and removes the letters of the
 // retried ones that were not rejected again.
 func storeDeadLetters(ctx context.Context, conn *pgx.Conn, t *catalog.Table, b *Batch, rejected []Rejection) error {
 	fresh, err := settleRetried(ctx, conn, t, b.Retried, rejected)
-	if err == nil && len(fresh) > 0 {
-		err = insertLetters(ctx, conn, t, b.Stream, fresh)
+	for some := range slices.Chunk(fresh, lettersChunk) {
+		if err == nil {
+			err = insertLetters(ctx, conn, t, b.Stream, some)
+		}
 	}
 	if err != nil {
 		return &blamelessError{fmt.Errorf("store dead letters: %w", err)}
@@ -97,7 +104,8 @@ func settleRetried(ctx context.Context, conn *pgx.Conn, t *catalog.Table, retrie
 
 // insertLetters keeps each record once, however often it is read.
 func insertLetters(ctx context.Context, conn *pgx.Conn, t *catalog.Table, stream position.Stream, rejected []Rejection) error {
-	_, err := conn.Exec(ctx, deadLettersSQL, t.Route.Name, t.Name, stream.Topic, pg.UUID(stream.TopicID),
+	// Describing the statement first lets the records travel in binary.
+	_, err := conn.Exec(ctx, deadLettersSQL, pgx.QueryExecModeDescribeExec, t.Route.Name, t.Name, stream.Topic, pg.UUID(stream.TopicID),
 		slice.Map(rejected, func(r Rejection) int32 { return r.Record.Partition }),
 		slice.Map(rejected, func(r Rejection) int64 { return r.Record.Offset }),
 		slice.Map(rejected, func(r Rejection) int32 { return r.Record.LeaderEpoch }),

@@ -30,7 +30,12 @@ type fixture struct {
 
 func newFixture(t *testing.T, setup string) *fixture {
 	t.Helper()
-	f := &fixture{t: t, url: testservers.Database(t)}
+	return newFixtureAt(t, testservers.Database(t), setup)
+}
+
+func newFixtureAt(t *testing.T, url, setup string) *fixture {
+	t.Helper()
+	f := &fixture{t: t, url: url}
 	var err error
 	f.conn, err = pgx.Connect(t.Context(), f.url)
 	f.check(err)

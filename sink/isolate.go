@@ -3,42 +3,64 @@ package sink
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
-	"oncesink/internal/row"
-	"oncesink/sink/catalog"
-	"oncesink/sink/internal/pg"
 	"oncesink/sink/internal/rowsql"
 	"oncesink/sink/internal/slice"
 )
 
-// isolationChunk is how many rows go into one statement while bad rows are
-// sought. Bisecting a whole batch would write its good rows several times over.
-const isolationChunk = 256
+const (
+	// isolationChunk is how many rows go into one statement while bad rows are sought.
+	// Trying a whole batch at once would write its good rows several times over.
+	isolationChunk = 256
+	// shortestDryRun is what a chunk that fails is cut into, since a dry run costs several times as much for a good row as a statement.
+	shortestDryRun = 32
+	// longestDryRun bounds the chunks while most rows are refused, when longer ones save round trips and waste nothing.
+	longestDryRun = 4096
+	// denseRefusals is the one row in so many from which a chunk is expected to fail, and is not tried in one statement.
+	denseRefusals = 128
+)
 
-// isolate is the plain write for a batch with bad rows. It goes in offset order
-// and halves whatever Postgres rejects, so the result is that of writing the
-// records one at a time.
-func isolate(ins *inserter, b *Batch) writeFunc {
+// isolate is the plain write for a batch with bad rows. It goes through the batch in
+// chunks, in offset order, and its result is that of writing the records one at a time.
+//
+// A chunk that fails has a dry run, which finds all of its bad rows with no error in the server's log, and the
+// others are then written in one statement. While refusals are dense, chunks start with the dry run.
+// Where a dry run cannot tell, the chunk is halved until each bad row is by itself.
+func isolate(ins *inserter, b *Batch, dense bool) writeFunc {
 	return func(ctx context.Context, conn *pgx.Conn) (written, error) {
 		if _, err := conn.Exec(ctx, deferSQL+";"+rowsql.SaveSQL); err != nil {
 			return written{}, err
 		}
 		s := isolation{table: ins, conn: conn, batch: b}
-		bisection := rowsql.Bisection{Conn: conn, Try: s.insert, Blames: ins.MayBlameRow, Refused: s.reject}
-		for chunk := range slices.Chunk(slice.Indexes(len(b.Changes)), isolationChunk) {
-			if err := bisection.Run(ctx, chunk); err != nil {
+		dense, size := dense, isolationChunk
+		for rest := slice.Indexes(len(b.Changes)); len(rest) > 0; {
+			chunk := rest[:min(size, len(rest))]
+			rest = rest[len(chunk):]
+			rejectedBefore, insertedBefore := len(s.rejected), s.newRows()
+			write := s.writeLikelyGood
+			if dense {
+				write = s.writeLikelyBad
+			}
+			if err := write(ctx, chunk); err != nil {
 				return written{}, err
+			}
+			rejected, inserted := len(s.rejected)-rejectedBefore, s.newRows()-insertedBefore
+			// A chunk that inserts nothing may be all bad rows whose keys are stored.
+			dense = isDense(rejected, len(chunk)) || inserted == 0
+			if dense && rejected >= inserted {
+				size = min(4*size, longestDryRun)
+			} else {
+				size = isolationChunk
 			}
 		}
 		return s.written, nil
 	}
 }
+
+func isDense(rejected, changes int) bool { return rejected > 0 && rejected*denseRefusals >= changes }
 
 // isolation is such a write under way. Its savepoint always stands after the last good row.
 type isolation struct {
@@ -57,12 +79,65 @@ const (
 	checkDeferredSQL = "set constraints all immediate"
 )
 
-// insert writes changes and checks their deferred constraints, which would otherwise fail the commit.
+// writeLikelyGood tries one statement, and then one for each piece.
+func (s *isolation) writeLikelyGood(ctx context.Context, positions []int) error {
+	err := s.insert(ctx, positions)
+	if err == nil || !s.table.MayBlameRow(err) {
+		return err
+	}
+	if err := rowsql.RollBack(ctx, s.conn); err != nil {
+		return err
+	}
+	if len(positions) <= shortestDryRun {
+		return s.writeLikelyBad(ctx, positions)
+	}
+	for len(positions) > 0 {
+		piece, before := positions[:min(shortestDryRun, len(positions))], len(s.rejected)
+		positions = positions[len(piece):]
+		if err := s.writeLikelyGood(ctx, piece); err != nil {
+			return err
+		}
+		// One bad row may be the only one. After a second, more are likely.
+		if len(s.rejected)-before > 1 && len(positions) > 0 {
+			return s.writeLikelyBad(ctx, positions)
+		}
+	}
+	return nil
+}
+
+// writeLikelyBad starts with a dry run.
+func (s *isolation) writeLikelyBad(ctx context.Context, positions []int) error {
+	refusals, err := s.insertAfterDryRun(ctx, positions)
+	if err == nil {
+		return s.rejectAll(ctx, refusals)
+	}
+	if !errors.Is(err, errInconclusive) && Transient(err) {
+		return err
+	}
+	// Halving meets the same error again if it is one that must hold the route.
+	if err := rowsql.RollBack(ctx, s.conn); err != nil {
+		return err
+	}
+	bisection := rowsql.Bisection{Conn: s.conn, Try: s.insert, Blames: s.table.MayBlameRow, Refused: s.rejectUnlessStored}
+	for chunk := range slices.Chunk(positions, isolationChunk) {
+		if err := bisection.Run(ctx, chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// insert writes changes in one statement.
 func (s *isolation) insert(ctx context.Context, positions []int) error {
 	w, err := s.table.insert(ctx, s.conn, s.batch, positions, offsetOrder)
 	if err != nil {
 		return err
 	}
+	return s.keep(ctx, w)
+}
+
+// keep checks the deferred constraints of what was just written, which would otherwise fail the commit, and moves the savepoint past it.
+func (s *isolation) keep(ctx context.Context, w written) error {
 	if _, err := s.conn.Exec(ctx, checkDeferredSQL+";"+deferSQL+";"+rowsql.KeepSQL); err != nil {
 		return err
 	}
@@ -70,75 +145,77 @@ func (s *isolation) insert(ctx context.Context, positions []int) error {
 	return nil
 }
 
-// reject makes a dead letter of a row that Postgres refused, unless its key is already stored.
-func (s *isolation) reject(ctx context.Context, position int, cause error) error {
-	change := s.batch.Changes[position]
-	stored, err := s.table.stored.allStored(ctx, s.conn, []row.Row{change.Row})
-	if s.table.BlamesRow(err) { // the key itself is the bad value
-		stored, err = false, rowsql.RollBack(ctx, s.conn)
+var errInconclusive = errors.New("the dry run was inconclusive")
+
+// insertAfterDryRun writes the changes that a dry run accepts, and returns the refusals of those that are no duplicates.
+func (s *isolation) insertAfterDryRun(ctx context.Context, positions []int) (refusals []refusal, _ error) {
+	ins := s.table
+	if len(ins.runs(s.batch, positions, offsetOrder)) > 1 {
+		return nil, errInconclusive
 	}
-	if stored || err != nil {
-		return err
-	}
-	pgErr, _ := errors.AsType[*pgconn.PgError](cause)
-	column, err := s.blamedColumn(ctx, change.Row, pgErr)
+	unstored, err := ins.unstored(ctx, s.conn, s.batch, positions)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if pgErr.Code == pg.CodeUniqueViolation && pgErr.Where == "" {
-		if err := s.table.refuseLaggingSequence(change.Row, s.constraints[pgErr.ConstraintName]); err != nil {
-			return err
-		}
+	if !ins.mayChangeKeys() {
+		positions = unstored
 	}
-	if column == "" && !s.table.Rejects(cause) {
-		works, err := s.tableWorks(ctx, change.Row)
-		if err != nil {
-			return err
-		}
-		if !works {
-			pg.WithholdMessage(cause)
-			return fmt.Errorf("table %s: it took none of the rows that were tried: %w", s.table.Name, cause)
-		}
+	if len(positions) == 0 {
+		return nil, nil
 	}
-	reason := pgErr.Message
-	if column != "" {
-		reason = "column " + column + ": " + reason
+	set, err := ins.complete(ctx, s.conn, s.batch.rows(positions))
+	if err != nil {
+		return nil, err
 	}
-	s.rejected = append(s.rejected, position)
-	s.rejections = append(s.rejections, Rejection{Record: change.Record, Code: pgErr.Code, Column: column, Reason: reason})
-	return nil
-}
+	verdicts, err := ins.dryRun(ctx, s.conn, set)
+	if err != nil {
+		return nil, err
+	}
 
-// blamedColumn names the columns behind an error, which Postgres mostly leaves unsaid.
-func (s *isolation) blamedColumn(ctx context.Context, r row.Row, cause *pgconn.PgError) (_ string, err error) {
-	t := s.table
-	if s.constraints == nil {
-		if s.constraints, err = catalog.ReadConstraints(ctx, s.conn, t.OID); err != nil {
-			return "", err
-		}
-	}
-	switch constrained := s.constraints[cause.ConstraintName]; {
-	case pg.Classify(cause) != pg.Reject:
-	case cause.ColumnName != "":
-		return cause.ColumnName, nil
-	case len(constrained) > 0 && cause.DataTypeName == "":
-		return strings.Join(constrained, ", "), nil
-	case cause.Code == pg.CodeCheckViolation && cause.Routine == "ExecFindPartition":
-		return strings.Join(t.PartitionKey, ", "), nil
-	case cause.Code == pg.CodeLimitExceeded && strings.HasPrefix(cause.Routine, "index_form_tuple"):
-		return s.widestIndexed(r), nil
-	}
-	return t.FirstBadValue(ctx, s.conn, r)
-}
-
-func (s *isolation) widestIndexed(r row.Row) (name string) {
-	t, widest := s.table, 0
-	for i, cell := range t.Cells(r) {
-		for _, columns := range s.constraints {
-			if len(cell) > widest && slices.Contains(columns, t.Planned[i].Name) {
-				name, widest = t.Planned[i].Name, len(cell)
+	var accepted []int
+	expected := 0
+	for i, v := range verdicts {
+		switch v.outcome {
+		case dryInserted:
+			accepted, expected = append(accepted, i), expected+1
+		case dryPassed:
+			accepted = append(accepted, i)
+		case dryRefused:
+			if !ins.conclusive(v.refusal) {
+				return nil, errInconclusive
+			}
+			if _, isNew := slices.BinarySearch(unstored, positions[i]); isNew {
+				v.position = positions[i]
+				refusals = append(refusals, v.refusal)
 			}
 		}
 	}
-	return name
+	if len(accepted) == 0 {
+		return refusals, nil
+	}
+	w, err := ins.insertRun(ctx, s.conn, slice.Pick(positions, accepted), set.Only(accepted), offsetOrder)
+	if err != nil {
+		return nil, err
+	}
+	if w.newRows() != expected {
+		// Another writer came between, or a trigger stores rows elsewhere. The verdicts assumed other rows than these.
+		return nil, errInconclusive
+	}
+	return refusals, s.keep(ctx, w)
+}
+
+// unstored returns those of the positions whose changes' keys are not stored.
+func (ins *inserter) unstored(ctx context.Context, conn *pgx.Conn, b *Batch, positions []int) ([]int, error) {
+	rows, candidates := b.rows(positions), slice.Indexes(len(positions))
+	var unknown []int
+	if ins.ledger != nil {
+		// A key that has no entry has no row, and to look for one would take every partition.
+		var err error
+		if unknown, err = ins.ledger.withoutEntry(ctx, conn, rows); err != nil {
+			return nil, err
+		}
+		candidates = slice.Without(candidates, unknown)
+	}
+	missing, err := ins.stored.find(ctx, conn, ins.stored.keySearch(), rows, candidates)
+	return slice.Pick(positions, slices.Sorted(slices.Values(append(unknown, missing...)))), err
 }

@@ -208,3 +208,10 @@ func (l *ledger) byPartition(set rowsql.Set) rowsql.Set {
 	slices.SortFunc(order, func(x, y int) int { return cmp.Or(groups[x]-groups[y], x-y) })
 	return set.Only(order)
 }
+
+// withoutEntry returns the positions of the rows whose keys the ledger does not have.
+func (l *ledger) withoutEntry(ctx context.Context, conn *pgx.Conn, rows []row.Row) ([]int, error) {
+	s := l.space()
+	entries := probe{table: s.Ledger, condition: rowsql.KeyMatches(s.Tables[0].Key, func(i int) string { return "stored." + catalog.LedgerKey(i) })}
+	return l.table.ask(ctx, conn, l.table.keySearch(), []probe{entries}, rows, slice.Indexes(len(rows)))
+}

@@ -27,7 +27,7 @@ func (s *isolation) tableWorks(ctx context.Context, refused row.Row) (_ bool, er
 	step := len(s.batch.Changes)/sampleRows + 1
 	for i := len(s.batch.Changes) - 1; i >= 0 && !s.works; i -= step {
 		var w written
-		err := rehearse(ctx, s.conn, func() (err error) {
+		err := rolledBack(ctx, s.conn, func() (err error) {
 			if w, err = s.table.insert(ctx, s.conn, s.batch, []int{i}, offsetOrder); err != nil {
 				return err
 			}
@@ -59,7 +59,7 @@ func (s *isolation) takesStoredValues(ctx context.Context, refused row.Row) (boo
 	in := t.Input(rowsql.Leading([]row.Row{refused}, t.Layout.KeyColumns))
 	sql := fmt.Sprintf("%s select %s from %s, (select * from %s limit 1) as stored",
 		t.InsertIntoSQL(names), strings.Join(values, ", "), in.SQL, t.Name)
-	err := rehearse(ctx, s.conn, func() error {
+	err := rolledBack(ctx, s.conn, func() error {
 		if err := in.Run(ctx, s.conn, sql).Err; err != nil {
 			return err
 		}

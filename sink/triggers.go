@@ -71,7 +71,7 @@ func (ins *inserter) droppedAmong(ctx context.Context, conn *pgx.Conn, set rowsq
 	}
 	in := ins.Input(set.Only(rowless))
 	var added int64
-	err := rehearse(ctx, conn, func() error {
+	err := rolledBack(ctx, conn, func() error {
 		result := in.Run(ctx, conn, ins.InsertSQL(set, in))
 		added = result.CommandTag.RowsAffected()
 		return result.Err
@@ -85,13 +85,13 @@ func (ins *inserter) droppedAmong(ctx context.Context, conn *pgx.Conn, set rowsq
 	return rowless, err
 }
 
-// rehearse runs step and undoes it. The transaction stays usable even if step fails.
-func rehearse(ctx context.Context, conn *pgx.Conn, step func() error) error {
-	if _, err := conn.Exec(ctx, "savepoint rehearsal"); err != nil {
+// rolledBack runs step and undoes it. The transaction stays usable even if step fails.
+func rolledBack(ctx context.Context, conn *pgx.Conn, step func() error) error {
+	if _, err := conn.Exec(ctx, "savepoint undone"); err != nil {
 		return err
 	}
 	err := step()
-	if _, undoErr := conn.Exec(ctx, "rollback to rehearsal; release rehearsal"); undoErr != nil {
+	if _, undoErr := conn.Exec(ctx, "rollback to undone; release undone"); undoErr != nil {
 		return errors.Join(undoErr, err)
 	}
 	return err
@@ -108,7 +108,7 @@ func (l *ledger) refuseMovedUnderOtherKey(ctx context.Context, conn *pgx.Conn, s
 	}
 	in := t.Input(set)
 	var before, after int64
-	err := rehearse(ctx, conn, func() error {
+	err := rolledBack(ctx, conn, func() error {
 		if err := conn.QueryRow(ctx, childInsertsSQL, t.OID).Scan(&before); err != nil {
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,9 +14,59 @@ import (
 	"oncesink/sink/catalog"
 )
 
+// Each property runs on fresh seeds. A failure prints the -rapid.seed that repeats it.
 func init() {
-	_ = flag.Set("rapid.seed", "1")
-	_ = flag.Set("rapid.checks", "15")
+	_ = flag.Set("rapid.checks", "10")
+	_ = flag.Set("rapid.nofailfile", "true")
+}
+
+// fixedAndFresh checks a property on the cases of some fixed seeds, which are the same in every run, and then on fresh ones.
+func fixedAndFresh[V any](t *testing.T, cases *rapid.Generator[V], fixed int, property func(V) error) {
+	t.Helper()
+	for seed := range fixed {
+		if err := property(cases.Example(seed)); err != nil {
+			t.Fatalf("fixed seed %d: %v", seed, err)
+		}
+	}
+	rapid.Check(t, func(rt *rapid.T) {
+		if err := property(cases.Draw(rt, "case")); err != nil {
+			rt.Fatal(err)
+		}
+	})
+}
+
+// markedBatch is records, and what Redis says about them. Wrong has a bit for each key whose mark is wrong.
+type markedBatch struct {
+	Values  []string
+	NoMarks bool
+	Wrong   uint8
+}
+
+func markedBatches(record *rapid.Generator[string], most int) *rapid.Generator[[]markedBatch] {
+	return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) markedBatch {
+		b := markedBatch{Values: rapid.SliceOfN(record, 1, most).Draw(t, "values")}
+		switch rapid.SampledFrom([]string{"right", "right", "wrong", "absent"}).Draw(t, "marks") {
+		case "wrong":
+			b.Wrong = rapid.Uint8().Draw(t, "wrong")
+		case "absent":
+			b.NoMarks = true
+		}
+		return b
+	}), 1, 4)
+}
+
+// marksFor takes the keys that earlier batches have marked, and adds this one's.
+func (m markedBatch) marksFor(b *sink.Batch, marked map[string]bool) *sink.Marks {
+	wrong := m.Wrong
+	all := marks(b, func(key string) bool {
+		seen := marked[key] != (wrong&1 == 1)
+		marked[key], wrong = true, wrong>>1
+		return seen
+	})
+	if m.NoMarks {
+		return nil
+	}
+	return all
 }
 
 // The reference writes one record at a time with no marks. The other table takes
@@ -46,32 +97,27 @@ func TestAnyBatchesAndAnyMarksGiveTheSameTable(t *testing.T) {
 				v := rapid.SampledFrom([]string{``, `,"v":null`, `,"v":"x"`, `,"v":"y.z"`, `,"v":"a\tb\\"`}).Draw(t, "v")
 				return fmt.Sprintf(`{"id":%q,"n":%d%s}`, rapid.StringMatching(`[abAB]{1,2}`).Draw(t, "id"), rapid.IntRange(0, 5).Draw(t, "n"), v)
 			})
-			rapid.Check(t, func(rt *rapid.T) {
+			fixedAndFresh(t, markedBatches(record, 8), 8, func(batches []markedBatch) error {
 				f.exec("delete from t; delete from reference; delete from oncesink.dead_letters")
 				table, marked, offset := f.table("table: t"+key), map[string]bool{}, 0
-				for _, values := range rapid.SliceOfN(rapid.SliceOfN(record, 1, 8), 1, 4).Draw(rt, "batches") {
-					for i, value := range values {
-						f.write(reference, f.batch(reference, offset+i, value), nil)
-					}
-					b := f.batch(table, offset, values...)
-					offset += len(values)
-					mode := rapid.SampledFrom([]string{"right", "right", "wrong", "absent"}).Draw(rt, "marks")
-					m := marks(b, func(key string) bool {
-						defer func() { marked[key] = true }()
-						return marked[key] != (mode == "wrong" && rapid.Bool().Draw(rt, "flip"))
-					})
-					if mode == "absent" {
-						m = nil
-					}
-					if f.write(table, b, m).Fast {
+				for _, batch := range batches {
+					want := f.writeOneAtATime(reference, offset, batch.Values)
+					b := f.batch(table, offset, batch.Values...)
+					offset += len(batch.Values)
+					result := f.write(table, b, batch.marksFor(b, marked))
+					if result.Fast {
 						fastWrites++
+					}
+					if err := sameStatuses(result, want); err != nil {
+						return err
 					}
 				}
 				letters := `(select kafka_offset from oncesink.dead_letters where table_name = 'public.%s')`
-				got, want := f.rows("t")+" dead "+f.rows(fmt.Sprintf(letters, "t")), f.rows("reference")+" dead "+f.rows(fmt.Sprintf(letters, "reference"))
-				if got != want {
-					rt.Fatalf("got  %s\nwant %s", got, want)
+				got := f.rows("t") + " dead " + f.rows(fmt.Sprintf(letters, "t"))
+				if want := f.rows("reference") + " dead " + f.rows(fmt.Sprintf(letters, "reference")); got != want {
+					return fmt.Errorf("got  %s\nwant %s", got, want)
 				}
+				return nil
 			})
 			if fastWrites == 0 {
 				t.Error("no batch took the fast write")
@@ -233,4 +279,30 @@ func TestAShortRecordWithHugeExponentsMakesAShortRow(t *testing.T) {
 			}
 		}
 	}
+}
+
+// writeOneAtATime returns the statuses of the records that could be decoded.
+func (f *fixture) writeOneAtATime(table *planned, offset int, values []string) (statuses []sink.Status) {
+	f.t.Helper()
+	for i, value := range values {
+		statuses = append(statuses, f.write(table, f.batch(table, offset+i, value), nil).Statuses...)
+	}
+	return statuses
+}
+
+// sameStatuses checks a result's statuses and counts. Counted may stand for an inserted row or a duplicate.
+func sameStatuses(got sink.Result, want []sink.Status) error {
+	counts := map[sink.Status]int{}
+	for _, status := range want {
+		counts[status]++
+	}
+	agree := func(got, want sink.Status) bool {
+		return got == want || got == sink.Counted && (want == sink.Inserted || want == sink.Duplicate)
+	}
+	if !slices.EqualFunc(got.Statuses, want, agree) ||
+		got.Inserted != counts[sink.Inserted] || got.Duplicates != counts[sink.Duplicate] || got.Dropped != counts[sink.Dropped] {
+		return fmt.Errorf("got the statuses %v with %d inserted, %d duplicates and %d dropped; want %v",
+			got.Statuses, got.Inserted, got.Duplicates, got.Dropped, want)
+	}
+	return nil
 }

@@ -41,8 +41,8 @@ type Writer struct {
 	ledgersOutdated atomic.Bool
 
 	trust markTrust
-	// rejecting is set while Postgres keeps rejecting rows.
-	rejecting atomic.Bool
+	// rejecting is set while Postgres keeps rejecting rows, and rejectingMany while it rejects them densely.
+	rejecting, rejectingMany atomic.Bool
 	// exclusiveUntil is the Unix time until which writes run one at a time.
 	exclusiveUntil atomic.Int64
 }
@@ -129,8 +129,10 @@ func (w *Writer) Write(ctx context.Context, b *Batch, marks *Marks) (result Resu
 		}
 	}
 	if badRows || ins.MayBlameRow(err) {
-		result, err = w.commit(ctx, b, marks, isolate(ins, b), true)
-		w.rejecting.Store(len(result.Rejected) > len(b.Rejected))
+		result, err = w.commit(ctx, b, marks, isolate(ins, b, w.rejectingMany.Load()), true)
+		rejected := len(result.Rejected) - len(b.Rejected)
+		w.rejecting.Store(rejected > 0)
+		w.rejectingMany.Store(isDense(rejected, len(b.Changes)))
 	}
 	result.MarksWrong = marksWrong
 	return result, err

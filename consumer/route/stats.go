@@ -1,6 +1,8 @@
 package route
 
 import (
+	"cmp"
+	"slices"
 	"sync"
 	"time"
 
@@ -125,9 +127,12 @@ func (s *routeStats) committed(read, skipped int, result sink.Result) {
 	defer s.mu.Unlock()
 	if len(result.Rejected) > 0 && time.Since(s.rejectionLogged) >= rejectionLogEvery {
 		s.rejectionLogged = time.Now()
-		first := result.Rejected[0]
+		// Postgres's refusals come last. One of them says more than a record that could not be decoded.
+		first := result.Rejected[max(slices.IndexFunc(result.Rejected, func(r sink.Rejection) bool { return r.Cause != "" }), 0)]
+		cause := cmp.Or(first.Cause, "the record could not be decoded")
 		s.log.Warn("stored dead letters; `oncesink dead-letters list` gives the reasons",
-			zap.Int("count", len(result.Rejected)), zap.String("code", first.Code), zap.String("column", first.Column),
+			zap.Int("count", len(result.Rejected)), zap.String("cause", cause),
+			zap.String("code", first.Code), zap.String("column", first.Column),
 			zap.String("topic", first.Record.Topic), zap.Int32("partition", first.Record.Partition), zap.Int64("offset", first.Record.Offset))
 	}
 }

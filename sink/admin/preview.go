@@ -92,10 +92,10 @@ type previewer struct {
 // refuse takes a row with a value that its column's type refuses.
 func (p *previewer) refuse(ctx context.Context, position int, cause error) error {
 	pgErr, _ := errors.AsType[*pgconn.PgError](cause)
-	column, err := p.table.FirstBadValue(ctx, p.conn, p.rows[position])
+	column, own, err := p.table.FirstBadValue(ctx, p.conn, p.rows[position])
 	p.previews[position].Rejection = pgErr.Message
 	if column != "" {
-		p.previews[position].Rejection = "column " + column + ": " + pgErr.Message
+		p.previews[position].Rejection = "column " + column + ": " + own.Message
 	}
 	return err
 }

@@ -20,8 +20,8 @@ type load struct {
 	stream          workload.Stream
 	routes, members int
 
-	// constraint is added to the table.
-	constraint string
+	// alter runs once the table is made. In it, %[1]s is the table.
+	alter string
 	// ledger takes the table's unique index away, and tablePartitions splits the table by time.
 	ledger          bool
 	tablePartitions int
@@ -119,7 +119,16 @@ var loads = slices.Concat(
 		load{name: "bad-values", about: "1% rejected by the decoder", stream: workload.Stream{Bad: 0.01, Flaw: workload.NotANumber},
 			targets: []target{relative(0.8, "standard")}},
 		load{name: "bad-rows", about: "0.1% rejected by Postgres", stream: workload.Stream{Bad: 0.001, Flaw: workload.Negative},
-			constraint: "check (amount >= 0)", targets: []target{relative(0.33, "standard")}},
+			alter: "alter table %[1]s add check (amount >= 0)", targets: []target{relative(0.33, "standard")}},
+		refused(load{name: "refused-null", about: "every row refused by a new NOT NULL column",
+			alter: "alter table %[1]s add needed int not null"}, "standard"),
+		refused(load{name: "refused-parent", about: "every row refused by a foreign key",
+			alter: "create table parents (id numeric primary key); alter table %[1]s add foreign key (amount) references parents"}, "standard"),
+		refused(load{name: "refused-trigger", about: "every row refused by a trigger",
+			alter: `create function refuse() returns trigger language plpgsql as $$ begin raise 'closed'; end $$;
+				create trigger refuse before insert on %[1]s for each row execute function refuse()`}, "standard"),
+		refused(load{name: "refused-partition", about: "unique_by: ledger, and no partition for any row", ledger: true, tablePartitions: 1,
+			alter: "drop table %[1]s_0"}, "ledger"),
 	),
 	group("features",
 		load{name: "ledger", about: "unique_by: ledger, 1 table partition", ledger: true, tablePartitions: 1, targets: []target{relative(0.5, "standard")}},
@@ -149,6 +158,12 @@ func group(name string, members ...load) []*load {
 		filled = append(filled, &l)
 	}
 	return filled
+}
+
+// refused makes every record of a load a dead letter, which may take ten times as long as the clean load's rows.
+func refused(l load, clean string) load {
+	l.scale, l.stream, l.targets = 0.2, workload.Stream{Bad: 1, Flaw: workload.Negative}, []target{relative(0.1, clean)}
+	return l
 }
 
 func largeAndSmall(large ...load) (both []load) {

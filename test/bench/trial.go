@@ -144,9 +144,6 @@ func (t *trial) schema() (statements []string) {
 	if !t.ledger {
 		for _, name := range t.tables {
 			statements = append(statements, shape.CreateTable(name))
-			if t.constraint != "" {
-				statements = append(statements, "alter table "+name+" add "+t.constraint)
-			}
 		}
 		return statements
 	}
@@ -177,7 +174,11 @@ func (b *bench) reset(ctx context.Context, schema ...string) error {
 
 // prepare brings the servers to the state in which the timed run finds them.
 func (t *trial) prepare(ctx context.Context) error {
-	if err := t.reset(ctx, t.schema()...); err != nil {
+	schema := t.schema()
+	if t.alter != "" {
+		schema = append(schema, fmt.Sprintf(t.alter, table))
+	}
+	if err := t.reset(ctx, schema...); err != nil {
 		return err
 	}
 	if t.stored > 0 {

@@ -10,25 +10,26 @@ import (
 
 // The SQLSTATEs that oncesink tells apart.
 const (
-	codeCardinality        = "21000"
-	codeSequenceExhausted  = "2200H"
-	CodeNotNullViolation   = "23502"
-	CodeUniqueViolation    = "23505"
-	CodeCheckViolation     = "23514"
-	CodeReadOnly           = "25006"
-	CodeNotAuthorized      = "28000"
-	CodeWrongPassword      = "28P01"
-	CodeTransactionTimeout = "25P04"
-	CodeDeadlock           = "40P01"
-	CodeNoPrivilege        = "42501"
-	CodeUndefinedColumn    = "42703"
-	CodeUndefinedFunction  = "42883"
-	CodeUndefinedTable     = "42P01"
-	CodeLimitExceeded      = "54000"
-	CodeLockTimeout        = "55P03"
-	CodeCancelled          = "57014"
-	codeDataCorrupted      = "XX001"
-	codeIndexCorrupted     = "XX002"
+	codeCardinality         = "21000"
+	codeSequenceExhausted   = "2200H"
+	CodeNotNullViolation    = "23502"
+	CodeForeignKeyViolation = "23503"
+	CodeUniqueViolation     = "23505"
+	CodeCheckViolation      = "23514"
+	CodeReadOnly            = "25006"
+	CodeNotAuthorized       = "28000"
+	CodeWrongPassword       = "28P01"
+	CodeTransactionTimeout  = "25P04"
+	CodeDeadlock            = "40P01"
+	CodeNoPrivilege         = "42501"
+	CodeUndefinedColumn     = "42703"
+	CodeUndefinedFunction   = "42883"
+	CodeUndefinedTable      = "42P01"
+	CodeLimitExceeded       = "54000"
+	CodeLockTimeout         = "55P03"
+	CodeCancelled           = "57014"
+	codeDataCorrupted       = "XX001"
+	codeIndexCorrupted      = "XX002"
 )
 
 // action is what an error calls for.
@@ -57,7 +58,7 @@ func Classify(err error) action {
 		return Retry
 	}
 	class := pgErr.Code[:2]
-	raised := pgErr.Routine == raiseRoutine
+	raised := pgErr.Routine == RaiseRoutine
 	unavailable := slices.Contains([]string{"08", "53", "57", "58"}, class) || HasCode(err, CodeTransactionTimeout, CodeReadOnly)
 	switch {
 	case class == "40", HasCode(err, CodeLockTimeout):
@@ -85,8 +86,11 @@ func Classify(err error) action {
 	return hold
 }
 
-// raiseRoutine is where the server reports a PL/pgSQL RAISE from.
-const raiseRoutine = "exec_stmt_raise"
+// RaiseRoutine is where the server reports a PL/pgSQL RAISE from.
+const RaiseRoutine = "exec_stmt_raise"
+
+// PolicyRoutine is where it reports a row that a row-level policy refuses.
+const PolicyRoutine = "ExecWithCheckOptions"
 
 // WithholdMessage blanks a message that a trigger or an extension wrote. It may
 // quote a value, and an error that holds a partition is logged.
@@ -96,7 +100,7 @@ func WithholdMessage(err error) {
 		return
 	}
 	inClass := func(class string) bool { return strings.HasPrefix(pgErr.Code, class) }
-	if pgErr.Routine == raiseRoutine || slices.ContainsFunc([]string{"XX", "38", "39"}, inClass) {
+	if pgErr.Routine == RaiseRoutine || slices.ContainsFunc([]string{"XX", "38", "39"}, inClass) {
 		pgErr.Message = "the message may quote a record, so it is left to the server's log"
 	}
 }

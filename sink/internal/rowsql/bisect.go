@@ -76,15 +76,15 @@ func (t *Binding) MayBlameRow(err error) bool {
 func (t *Binding) Rejects(err error) bool {
 	pgErr, _ := errors.AsType[*pgconn.PgError](err)
 	return pg.Classify(err) == pg.Reject ||
-		t.RowSecurity && t.Admitted && pg.HasCode(err, pg.CodeNoPrivilege) && pgErr.Routine == "ExecWithCheckOptions"
+		t.RowSecurity && t.Admitted && pg.HasCode(err, pg.CodeNoPrivilege) && pgErr.Routine == pg.PolicyRoutine
 }
 
 // FirstBadValue gives each of the row's values to its column's type, and
-// returns the first column to refuse one. It needs the savepoint.
-func (t *Binding) FirstBadValue(ctx context.Context, conn *pgx.Conn, one row.Row) (string, error) {
+// returns the first column to refuse one, with its error. It needs the savepoint.
+func (t *Binding) FirstBadValue(ctx context.Context, conn *pgx.Conn, r row.Row) (string, *pgconn.PgError, error) {
 	var probes pgconn.Batch
 	var names []string
-	for i, cell := range t.Cells(one) {
+	for i, cell := range t.Cells(r) {
 		if cell.IsDefault() {
 			continue
 		}
@@ -103,8 +103,9 @@ func (t *Binding) FirstBadValue(ctx context.Context, conn *pgx.Conn, one row.Row
 	}
 	results, err := conn.PgConn().ExecBatch(ctx, &probes).ReadAll()
 	if !t.BlamesRow(err) {
-		return "", err
+		return "", nil, err
 	}
 	results = slices.DeleteFunc(results, func(r *pgconn.Result) bool { return r.Err != nil })
-	return names[len(results)], RollBack(ctx, conn)
+	cause, _ := errors.AsType[*pgconn.PgError](err)
+	return names[len(results)], cause, RollBack(ctx, conn)
 }

@@ -13,6 +13,7 @@ import (
 
 	"oncesink/sink/catalog"
 	"oncesink/sink/internal/pg"
+	"oncesink/sink/internal/slice"
 )
 
 // Ordinal is the name of the column that numbers an input's rows from 0.
@@ -23,6 +24,8 @@ type Input struct {
 	SQL    string
 	values [][]byte
 	oids   []uint32
+	// KeySQL is SQL with the key's columns only, so that no other value is parsed.
+	KeySQL string
 }
 
 // Input encodes the rows as a statement's parameters.
@@ -61,7 +64,10 @@ func (t *Binding) Input(set Set) Input {
 		}
 	}
 	in.values = slices.DeleteFunc(arrays, func(array []byte) bool { return array == nil })
-	in.SQL = fmt.Sprintf("(select %s, generate_series(0, %d) as %s) as input", strings.Join(selected, ", "), len(set.Rows)-1, Ordinal)
+	subquery := func(columns []string) string {
+		return fmt.Sprintf("(select %s, generate_series(0, %d) as %s) as input", strings.Join(columns, ", "), len(set.Rows)-1, Ordinal)
+	}
+	in.SQL, in.KeySQL = subquery(selected), subquery(selected[:t.Layout.KeyColumns])
 	return in
 }
 
@@ -115,4 +121,9 @@ func (t *Binding) InsertIntoSQL(names []string) string {
 func (t *Binding) InsertSQL(set Set, in Input) string {
 	names := t.Names(set.Sent)
 	return fmt.Sprintf("%s select %s from %s", t.InsertIntoSQL(names), pg.QuoteList(names), in.SQL)
+}
+
+// Parameters lists the input's arrays, one for each column that is sent.
+func (in Input) Parameters() string {
+	return strings.Join(slice.Map(slice.Indexes(len(in.oids)), func(i int) string { return fmt.Sprint("$", i+1) }), ", ")
 }
