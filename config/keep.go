@@ -16,7 +16,7 @@ func (r *report) checkKeep(path string, route Route) {
 		needsLast("version", len(route.Version) > 0)
 		needsLast("delete_when", route.DeleteWhen != "")
 		needsLast("soft_delete", route.SoftDelete != "")
-		needsLast("absent", route.Absent != AbsentKeep)
+		needsLast("absent", route.Absent != AbsentKeep || r.isWritten(path+".absent"))
 		return
 	}
 	if route.UniqueBy == UniqueByLedger {
@@ -50,5 +50,14 @@ func (r *report) checkSameOrder(path string, route Route, earlier []Route) {
 	}
 	if !r.unread[child(item("routes", i), name)] {
 		r.add(child(path, name), "must be the same as in routes[%d], which loads the same table", i)
+	}
+}
+
+// leaveKeepOpen takes back keep's default where the caller chooses it; see Sources.Optional.
+func (r *report) leaveKeepOpen(routes []Route) {
+	for i := range routes {
+		if slices.Contains(r.optional, "routes.keep") && !r.isWritten(item("routes", i)+".keep") {
+			routes[i].Keep = ""
+		}
 	}
 }

@@ -42,7 +42,8 @@ type Sources struct {
 	// Overrides win over the file, and later ones over earlier ones.
 	Overrides []Override
 	// Optional lists the required settings that the caller can do without,
-	// such as kafka.group, routes.table or routes.
+	// such as kafka.group, routes.table or routes. With routes.keep among them,
+	// a route that does not set keep has none, for the caller to choose.
 	Optional []string
 }
 

@@ -84,6 +84,12 @@ func (r *report) addAt(at origin, setting, message string) {
 	r.problems = append(r.problems, Problem{Source: at.source, Line: at.line, Setting: setting, Message: message})
 }
 
+// isWritten tells a setting that the user gave from one that has its default.
+func (r *report) isWritten(setting string) bool {
+	_, written := r.origins[setting]
+	return written
+}
+
 func parent(path string) string { return path[:max(strings.LastIndexAny(path, ".["), 0)] }
 
 func child(path, name string) string {

@@ -34,6 +34,7 @@ func (r *report) checkRoutes(c *Config) {
 		}
 		r.checkDistinct(path, route, c.Routes[:i])
 	}
+	r.leaveKeepOpen(c.Routes)
 }
 
 func (r *report) checkRoute(path string, route Route) {

@@ -9,12 +9,15 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/decode"
+	"oncesink/internal/expr"
 	"oncesink/internal/row"
 )
 
 // lastRules are what keep: last adds to a Plan.
 type lastRules struct {
 	skip []config.Change
+	// deleteWhen may be nil.
+	deleteWhen *expr.Condition
 	// reset is set where an absent field gives its column the default again.
 	reset     bool
 	versioned bool
@@ -46,6 +49,12 @@ func (p *Plan) planLast(route config.Route, columns []row.Column) error {
 		reset:    route.Absent == config.AbsentReset,
 		debezium: route.Envelope == config.EnvelopeDebezium,
 		kafkaKey: &root{node: node{place: p.layout.newPlace()}, kind: RootKey, structured: true},
+	}
+	if route.DeleteWhen != "" {
+		var err error
+		if last.deleteWhen, err = expr.CompileCondition("delete_when", route.DeleteWhen); err != nil {
+			return err
+		}
 	}
 	for _, column := range p.Columns {
 		last.versioned = last.versioned || column.Version

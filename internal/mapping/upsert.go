@@ -10,6 +10,7 @@ import (
 
 	"oncesink/config"
 	"oncesink/internal/decode"
+	"oncesink/internal/expr"
 	"oncesink/internal/row"
 )
 
@@ -49,7 +50,23 @@ func (e *Encoder) appendOperation(ctx context.Context, dst []byte) ([]byte, erro
 		return nil, &decode.RejectError{Reason: "value: the Debezium update has no row in after: " +
 			"give MongoDB's connector capture.mode=change_streams_update_full"}
 	}
-	return e.appendUpsert(ctx, dst)
+	switch deletes, err := e.matchesDeleteWhen(ctx); {
+	case err != nil:
+		return nil, err
+	case !deletes:
+		return e.appendUpsert(ctx, dst)
+	case last.skips(decode.OpDelete):
+		return nil, decode.ErrSkip
+	}
+	return e.appendDelete(ctx, dst, last.versioned)
+}
+
+func (e *Encoder) matchesDeleteWhen(ctx context.Context) (bool, error) {
+	condition := e.plan.last.deleteWhen
+	if condition == nil {
+		return false, nil
+	}
+	return condition.Holds(ctx, expr.Scope{Reader: e.reader, Change: e.change, TopicID: &e.topicID})
 }
 
 func (r *lastRules) skips(op decode.Op) bool {
