@@ -7,15 +7,18 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"go.uber.org/zap"
 
 	"oncesink/cmd/oncesink/internal/infer"
 	"oncesink/config"
 	"oncesink/consumer/fetch"
 	"oncesink/internal/decode"
+	"oncesink/internal/kafka"
 	"oncesink/internal/ui"
 	"oncesink/sink"
 	"oncesink/sink/admin"
@@ -56,11 +59,13 @@ configuration. It needs only --brokers and --topic, and changes nothing unless
 you give --apply or --output.
 
 The key is one that the records declare or that the sample supports, or else
-each record's place in Kafka, under which no record is dropped.
+each record's place in Kafka, under which no record is dropped. For Debezium's
+topics and compacted ones it is the Kafka key, with keep: last.
 
 With --postgres-url and a table that exists, it proposes only the configuration
-and any index that is missing. --table, --key, --format and --group overrule its
-guesses. Secrets are written as references to environment variables.`,
+and any index or column that oncesink needs. --table, --key, --format, --group
+and --set routes.keep=first overrule its guesses. Secrets are written as
+references to environment variables.`,
 		Example: `  oncesink init --brokers localhost:9092 --topic orders
   oncesink init --brokers localhost:9092 --topic orders --key order_id \
       --postgres-url postgres://localhost/shop --apply -o oncesink.yaml
@@ -98,7 +103,7 @@ func (f *initFlags) load(cmd *cobra.Command) (*config.Config, *zap.Logger, error
 	if err := checkSample(f.sample); err != nil {
 		return nil, nil, err
 	}
-	cfg, log, err := f.settings.load(cmd, "kafka.group", "postgres.url", "routes.table")
+	cfg, log, err := f.settings.load(cmd, "kafka.group", "postgres.url", "routes.table", "routes.keep")
 	switch {
 	case errors.Is(err, errNoConfiguration):
 		return nil, nil, usageError{errors.New("give --brokers and --topic")}
@@ -194,6 +199,7 @@ func propose(ctx context.Context, cfg *config.Config, db *sink.DB, size int, log
 	if in.Records, err = reader.Sample(ctx, []string{in.Route.Topic}, size); err != nil {
 		return nil, err
 	}
+	in.Compacted = isCompacted(ctx, reader, in.Route.Topic)
 	proposal, err := infer.Propose(ctx, in)
 	if err != nil {
 		return nil, err
@@ -215,6 +221,16 @@ func propose(ctx context.Context, cfg *config.Config, db *sink.DB, size int, log
 	text, variables := config.Marshal(&proposed)
 	report.Config, report.Variables = text, append([]string{}, variables...)
 	return report, nil
+}
+
+// isCompacted is true only if the brokers say so. Reading a topic needs no right to see its settings.
+func isCompacted(ctx context.Context, reader *fetch.Reader, topic string) bool {
+	ctx, cancel := context.WithTimeout(ctx, kafka.Timeout)
+	defer cancel()
+	described, err := kadm.NewClient(reader.Client()).DescribeTopicConfigs(ctx, topic)
+	return err == nil && len(described) == 1 && slices.ContainsFunc(described[0].Configs, func(setting kadm.Config) bool {
+		return setting.Key == "cleanup.policy" && strings.Contains(setting.MaybeValue(), "compact")
+	})
 }
 
 // lookupIndexes returns the plain indexes that a ledger route's table lacks.

@@ -23,6 +23,8 @@ type changeMarks struct {
 	// hasOperations is set where they tell a create from an update.
 	hasOperations bool
 	schemaless    bool
+	// documents is set where they are MongoDB's.
+	documents bool
 }
 
 func (s *study) observeChanges(ctx context.Context) error {
@@ -35,16 +37,9 @@ func (s *study) observeChanges(ctx context.Context) error {
 		}
 		if change.Op != decode.OpNone {
 			s.changes = changeMarks{captured: true, hasOperations: change.Op != decode.OpUpsert, schemaless: change.Schemaless}
+			s.changes.documents = reader.FromMongoDB(change)
 			break
 		}
-	}
-	switch {
-	case s.changes.hasOperations && len(s.Route.Skip) == 0:
-		s.note("Rows are only inserted, so Debezium's updates and deletes are dead letters. " +
-			"To pass over them, and keep each row as it was first created, set skip: [update, delete].")
-	case s.changes.captured && !s.changes.hasOperations:
-		s.note("These flattened events do not say which are updates, so those look like duplicates. " +
-			"Give ExtractNewRecordState add.fields=op.")
 	}
 	if s.changes.schemaless {
 		s.note("These events have no schema, so decimals and bytes look like base64 text, and dates like numbers. " +

@@ -157,6 +157,9 @@ func (s *study) fieldOf(column string) *field {
 func (s *study) matchColumns() {
 	var unfilled []string
 	for _, described := range s.Table.Columns {
+		if described.Name == row.PositionColumn {
+			continue
+		}
 		c := Column{Name: described.Name, described: described, field: s.fieldOf(described.Name)}
 		given, isGiven := s.Route.Columns[c.Name]
 		coordinate := mapping.Root(strings.Replace(c.Name, "_", ".", 1))
@@ -182,7 +185,7 @@ func (s *study) matchColumns() {
 			s.Proposal.Columns = append(s.Proposal.Columns, c)
 		case described.NotNull && !described.HasDefault:
 			s.note("No field fills %s, which is NOT NULL, so Postgres would reject every row: give it a source under columns.", c.Name)
-		case !described.HasDefault:
+		case !described.HasDefault && c.Name != s.Route.SoftDelete:
 			unfilled = append(unfilled, c.Name)
 		}
 	}
@@ -192,13 +195,14 @@ func (s *study) matchColumns() {
 }
 
 func (s *study) createSQL() string {
+	columns := slices.Concat(s.Proposal.Columns, s.missingOwnColumns())
 	width := 0
-	for _, c := range s.Proposal.Columns {
+	for _, c := range columns {
 		width = max(width, uniseg.StringWidth(identifier(c.Name)))
 	}
 	var sql strings.Builder
 	fmt.Fprintf(&sql, "CREATE TABLE %s (\n", s.Route.Table)
-	for _, c := range s.Proposal.Columns {
+	for _, c := range columns {
 		name := identifier(c.Name)
 		fmt.Fprintf(&sql, "    %s%s %s,\n", name, strings.Repeat(" ", width-uniseg.StringWidth(name)), c.Type)
 	}

@@ -27,6 +27,9 @@ var deliveryHeaders = []string{
 // declarations lists what the sample's records declare, the most telling first.
 func (s *study) declarations() []declaration {
 	var declared []declaration
+	if s.wantsLast() && len(s.kafkaKey.values) > 0 {
+		declared = append(declared, declaration{fields: s.kafkaKeyFields(), why: s.whyKafkaKey(), binding: true})
+	}
 	const cloudEvents = "The records are CloudEvents, which source and id identify."
 	if source, id := s.headers.alike("ce_source"), s.headers.alike("ce_id"); source != nil && id != nil {
 		declared = append(declared, declaration{fields: []*field{source, id}, why: cloudEvents})
@@ -34,9 +37,9 @@ func (s *study) declarations() []declaration {
 	if source, id := s.root.alike("source"), s.root.alike("id"); source != nil && id != nil && s.root.alike("specversion") != nil {
 		declared = append(declared, declaration{fields: []*field{source, id}, why: cloudEvents})
 	}
-	if s.changes.captured && len(s.kafkaKey.values) > 0 {
+	if s.changes.captured && !s.wantsLast() && len(s.kafkaKey.values) > 0 {
 		declared = append(declared, declaration{
-			fields: s.kafkaKeyFields(), why: "Debezium gives the source table's key as the Kafka key.", binding: s.changes.hasOperations,
+			fields: s.kafkaKeyFields(), why: s.whyKafkaKey(), binding: s.changes.hasOperations,
 		})
 	}
 	header := func(f *field) {

@@ -75,7 +75,7 @@ func (s *study) eachValue(ctx context.Context, visit func(at int, r *decode.Read
 	reader := s.decoder.NewReader()
 	for at, record := range s.Records {
 		reader.Reset(record)
-		v, err := reader.Value(ctx)
+		v, err := rowOf(ctx, reader)
 		if err == nil {
 			err = v.Err()
 		}
@@ -89,6 +89,14 @@ func (s *study) eachValue(ctx context.Context, visit func(at int, r *decode.Read
 		}
 	}
 	return first, nil
+}
+
+// rowOf returns the row that a record inserts, or that an update leaves.
+func rowOf(ctx context.Context, reader *decode.Reader) (*decode.Value, error) {
+	if change, err := reader.Change(ctx); err == nil && change.Op == decode.OpUpdate && !change.Rowless {
+		return change.Row, nil
+	}
+	return reader.Value(ctx)
 }
 
 // detectFormat takes the format that reads most records. Anything but the default was the user's choice.

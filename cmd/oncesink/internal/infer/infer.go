@@ -22,11 +22,13 @@ import (
 
 // Input is what is known of a topic.
 type Input struct {
-	// Route has the topic, the table's name, and whatever the user has already decided.
+	// Route has the topic, the table's name, and whatever the user has already decided. Its Keep is empty unless that is among them.
 	Route    config.Route
 	Limits   config.Limits
 	Registry *decode.Registry
 	Records  []*kgo.Record
+	// Compacted is set where Kafka keeps only the last record of each key.
+	Compacted bool
 	// Table is nil where it has yet to be created.
 	Table *admin.Outline
 }
@@ -34,7 +36,7 @@ type Input struct {
 // Proposal is a way to load a topic.
 type Proposal struct {
 	Route config.Route `json:"-"`
-	// SQL creates the table, or the index that an existing one lacks.
+	// SQL creates the table, or the index and the column that an existing one lacks.
 	SQL     string   `json:"sql"`
 	Columns []Column `json:"columns"`
 	Key     Key      `json:"key"`
@@ -69,6 +71,8 @@ type study struct {
 	// spares are the columns that a new table gets only if its key has them.
 	spares  []Column
 	changes changeMarks
+	// keyGiven is set where the user named the key.
+	keyGiven bool
 	// usable are the positions of the records that decode.
 	usable []int
 }
@@ -91,6 +95,8 @@ func Propose(ctx context.Context, in Input) (*Proposal, error) {
 	s.writeEntries()
 	if s.Table == nil {
 		s.Proposal.SQL = s.createSQL()
+	} else {
+		s.Proposal.SQL = s.alterSQL() + s.Proposal.SQL
 	}
 	s.Proposal.Route = s.Route
 	return &s.Proposal, s.rehearse(ctx)
@@ -138,8 +144,17 @@ func (s *study) rehearse(ctx context.Context) error {
 			columns = append(columns, c.described)
 		}
 	}
+	for _, c := range s.missingOwnColumns() {
+		columns = append(columns, c.described)
+	}
 	for i := range columns {
-		columns[i].Key = slices.Contains(s.Proposal.Key.Columns, columns[i].Name)
+		c := &columns[i]
+		c.Key = slices.Contains(s.Proposal.Key.Columns, c.Name)
+		c.Version = slices.Contains(s.Route.Version, c.Name)
+		c.SoftDelete = c.Name == s.Route.SoftDelete
+		if c.Name == row.PositionColumn {
+			c.Generated = s.Route.Keep != config.KeepLast
+		}
 	}
 	var unmapped []string
 	plan, err := mapping.NewPlan(s.Route, columns, s.decoder, func(field string) {

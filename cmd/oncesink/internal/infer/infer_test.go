@@ -76,10 +76,10 @@ func captured(t *testing.T, name string) []*kgo.Record {
 	return sample
 }
 
-// propose takes further settings of the route as name=value.
-func propose(t *testing.T, topic string, sample []*kgo.Record, settings ...string) *Proposal {
+// route takes further settings as name=value.
+func route(t *testing.T, topic string, settings ...string) config.Route {
 	t.Helper()
-	sources := config.Sources{Optional: []string{"kafka.brokers", "kafka.group", "postgres.url"}}
+	sources := config.Sources{Optional: []string{"kafka.brokers", "kafka.group", "postgres.url", "routes.keep"}}
 	for _, setting := range append(settings, "topic="+topic, "table=t") {
 		name, value, _ := strings.Cut(setting, "=")
 		sources.Overrides = append(sources.Overrides, config.Override{Setting: "routes." + name, Value: value})
@@ -88,7 +88,12 @@ func propose(t *testing.T, topic string, sample []*kgo.Record, settings ...strin
 	if err != nil {
 		t.Fatal(err)
 	}
-	proposal, err := Propose(t.Context(), Input{Route: cfg.Routes[0], Limits: cfg.Limits, Records: sample})
+	return cfg.Routes[0]
+}
+
+func propose(t *testing.T, topic string, sample []*kgo.Record, settings ...string) *Proposal {
+	t.Helper()
+	proposal, err := Propose(t.Context(), Input{Route: route(t, topic, settings...), Limits: config.Default().Limits, Records: sample})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -133,7 +138,7 @@ func TestTheKeyIsDeclaredOrSupportedOrElseTheRecordsPlace(t *testing.T) {
 		"no primary key":        {records(50, `{"op":"c","source":{},"after":{"id":#}}`), fallback},
 		"a captured log":        {captured(t, "bare_audit_nopk"), fallback},
 		"a key outside the row": {records(2, `{"op":"c","source":{},"after":{"id":0}}`, `key={"id":"k#"}`), "key.id"},
-		"a key of one field":    {records(2, `{"op":"c","source":{},"after":{"code":#}}`, `key=#`), "value.code"},
+		"a key of one field":    {records(2, `{"op":"c","source":{},"after":{"code":#}}`, `key=#`), "key"},
 
 		"an event's id":            {records(10, `{"id":#,"eventId":"e#"}`), "value.eventId"},
 		"too few ids":              {records(9, `{"id":#}`), fallback},
@@ -171,9 +176,9 @@ func TestTheFallbackNamesTheLikeliestKeyWhichMayThenBeGiven(t *testing.T) {
 	}
 }
 
-func TestChangesAreNeitherSkippedNorTakenForRetries(t *testing.T) {
+func TestUnderKeepFirstChangesAreNeitherSkippedNorTakenForRetries(t *testing.T) {
 	for _, name := range []string{"bare_customers", "flat_customers"} {
-		p := propose(t, "customers", captured(t, name))
+		p := propose(t, "customers", captured(t, name), "keep=first")
 		if len(p.Route.Skip) > 0 || p.Rejected == 0 || !strings.Contains(strings.Join(p.Notes, " "), "skip: [update, delete]") {
 			t.Errorf("%s: skip %v, notes %q\n%s", name, p.Route.Skip, p.Notes, p.SQL)
 		}

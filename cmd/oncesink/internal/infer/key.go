@@ -33,6 +33,8 @@ func (s *study) chooseKey() error {
 	case !found && s.Table != nil:
 		problem := "table " + s.Table.Name + " has no unique index, and the sample supports no key; name one with --key. "
 		err = &catalog.UnsuitableError{Problem: strings.TrimSpace(problem + s.doubt(candidates))}
+	case !found && s.Route.Keep == config.KeepLast:
+		err = &catalog.UnsuitableError{Problem: "keep: last needs a key, and the sample supports none; name one with --key"}
 	case !found:
 		chosen = s.coordinates()
 	}
@@ -41,7 +43,12 @@ func (s *study) chooseKey() error {
 	}
 	used := slices.DeleteFunc(slices.Clone(s.spares), func(c Column) bool { return !slices.Contains(chosen.Columns, c.Name) })
 	s.Proposal.Columns = append(used, s.Proposal.Columns...)
+	s.keyGiven = len(s.Route.Key) > 0
 	s.Proposal.Key.Columns, s.Route.Key = chosen.Columns, chosen.Columns
+	s.guardExisting()
+	if err := s.chooseKeep(); err != nil {
+		return err
+	}
 	s.explain(chosen)
 	if doubt := s.doubt(candidates); s.keyHas(mapping.RootOffset) && doubt != "" {
 		s.Proposal.Key.Reasons = append(s.Proposal.Key.Reasons, doubt)
@@ -53,7 +60,6 @@ func (s *study) chooseKey() error {
 			s.Proposal.Key.Others = append(s.Proposal.Key.Others, other)
 		}
 	}
-	s.guardExisting()
 	s.noteMissingTopicID()
 	return nil
 }
@@ -219,7 +225,10 @@ func (s *study) explain(c Candidate) {
 	if c.Identical > 0 {
 		reason("For it: %s identical to the first record, as retries are.", ui.Plural(c.Identical, "repeat"))
 	}
-	if c.Different > 0 {
+	if c.Different > 0 && s.Route.Keep == config.KeepLast {
+		reason("The sample has %s with a different %s. The last record of each key is stored.",
+			ui.Plural(c.Different, "repeat"), strings.Join(c.DiffersIn, ", "))
+	} else if c.Different > 0 {
 		reason("Against it: %s with a different %s. Only the first record of each key is stored.", ui.Plural(c.Different, "repeat"), strings.Join(c.DiffersIn, ", "))
 	}
 }
