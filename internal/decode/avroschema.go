@@ -183,13 +183,16 @@ func fullName(name, namespace string) string {
 }
 
 func avroConversion(node *avro.SchemaNode) conversion {
-	if node.OkLogicalType() {
+	name, _ := node.Props["connect.name"].(string)
+	// Connect's types are these two logical ones, but for Debezium's infinities.
+	sameAsConnect := node.LogicalType == "date" && name == "org.apache.kafka.connect.data.Date" ||
+		node.LogicalType == "timestamp-millis" && name == "org.apache.kafka.connect.data.Timestamp"
+	if node.OkLogicalType() && !sameAsConnect {
 		if node.LogicalType == "decimal" {
 			return toDecimal(int64(node.Scale))
 		}
 		return avroLogicalTypes[node.LogicalType]
 	}
-	name, _ := node.Props["connect.name"].(string)
 	parameters, _ := node.Props["connect.parameters"].(map[string]any)
 	return connectConversion(name, func(key string) string { return fmt.Sprint(parameters[key]) })
 }

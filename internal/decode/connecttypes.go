@@ -7,34 +7,41 @@ import (
 	"time"
 )
 
-// Debezium's stand-ins for Postgres's infinite timestamps, beside the ends of an int64.
-const (
-	debeziumInfinity      = 9223372036825200000
-	debeziumMinusInfinity = -9223372036832400000
-)
-
 // connectTypes holds the named types of Kafka Connect and Debezium that have no
-// parameters. Debezium's others are ISO 8601 strings or plain numbers already.
+// parameters. Debezium's others are plain text and numbers, or objects that ShapeOf knows by their fields.
 var connectTypes = map[string]conversion{
-	"org.apache.kafka.connect.data.Date":      toDate,
-	"org.apache.kafka.connect.data.Time":      toTime(time.Millisecond),
-	"org.apache.kafka.connect.data.Timestamp": orInfinity(toTimestamp(Timestamp, time.Millisecond)),
-	"io.debezium.time.Date":                   toDate,
-	"io.debezium.time.Time":                   toTime(time.Millisecond),
-	"io.debezium.time.MicroTime":              toTime(time.Microsecond),
-	"io.debezium.time.NanoTime":               toTime(time.Nanosecond),
-	"io.debezium.time.Timestamp":              orInfinity(toTimestamp(LocalTimestamp, time.Millisecond)),
-	"io.debezium.time.MicroTimestamp":         orInfinity(toTimestamp(LocalTimestamp, time.Microsecond)),
-	"io.debezium.time.NanoTimestamp":          orInfinity(toTimestamp(LocalTimestamp, time.Nanosecond)),
-	"io.debezium.time.IsoDate":                from(String, withoutZone),
-	"io.debezium.time.IsoTime":                from(String, withoutZone),
-	"io.debezium.time.IsoTimestamp":           from(String, isoTimestamp),
-	"io.debezium.time.MicroDuration":          toDuration(time.Microsecond),
-	"io.debezium.time.NanoDuration":           toDuration(time.Nanosecond),
-	"io.debezium.time.Interval":               relabel(Interval),
-	"io.debezium.data.Uuid":                   relabel(UUID),
-	"io.debezium.data.VariableScaleDecimal":   scaledDecimal,
-	"io.debezium.data.Json":                   unlessPlaceholder(from(String, embeddedJSON)),
+	"org.apache.kafka.connect.data.Date":        orInfinity(day, toDate),
+	"org.apache.kafka.connect.data.Time":        toTime(time.Millisecond),
+	"org.apache.kafka.connect.data.Timestamp":   orInfinity(time.Millisecond, toTimestamp(Timestamp, time.Millisecond)),
+	"io.debezium.time.Date":                     orInfinity(day, toDate),
+	"io.debezium.time.Time":                     toTime(time.Millisecond),
+	"io.debezium.time.MicroTime":                toTime(time.Microsecond),
+	"io.debezium.time.NanoTime":                 toTime(time.Nanosecond),
+	"io.debezium.time.Timestamp":                orInfinity(time.Millisecond, toTimestamp(LocalTimestamp, time.Millisecond)),
+	"io.debezium.time.MicroTimestamp":           orInfinity(time.Microsecond, toTimestamp(LocalTimestamp, time.Microsecond)),
+	"io.debezium.time.NanoTimestamp":            orInfinity(time.Nanosecond, toTimestamp(LocalTimestamp, time.Nanosecond)),
+	"io.debezium.time.IsoDate":                  from(String, withoutZone),
+	"io.debezium.time.IsoTime":                  from(String, isoTime),
+	"io.debezium.time.IsoTimestamp":             from(String, isoTimestamp),
+	"io.debezium.time.MicroDuration":            toDuration(time.Microsecond),
+	"io.debezium.time.NanoDuration":             toDuration(time.Nanosecond),
+	"io.debezium.time.Interval":                 relabel(Interval),
+	"io.debezium.time.ZonedTime":                shaped(String, ZonedTime),
+	"io.debezium.time.StructuredDate":           structured,
+	"io.debezium.time.StructuredTime":           structured,
+	"io.debezium.time.StructuredTimestamp":      structured,
+	"io.debezium.time.StructuredZonedTime":      structured,
+	"io.debezium.time.StructuredZonedTimestamp": structured,
+	"io.debezium.time.StructuredDuration":       structured,
+	"io.debezium.data.Uuid":                     relabel(UUID),
+	"io.debezium.data.VariableScaleDecimal":     scaledDecimal,
+	"io.debezium.data.Json":                     unlessPlaceholder(from(String, embeddedJSON)),
+	"io.debezium.data.EnumSet":                  shaped(String, EnumSet),
+	"io.debezium.data.geometry.Geography":       shaped(Object, Geography),
+	"io.debezium.data.geometry.Line":            shaped(Object, Line),
+	"io.debezium.data.DoubleVector":             shaped(Array, Vector),
+	"io.debezium.data.FloatVector":              shaped(Array, HalfVector),
+	"io.debezium.data.SparseDoubleVector":       shaped(Object, SparseVector),
 }
 
 // connectConversion returns nil for a name that needs no conversion.
@@ -54,31 +61,18 @@ func connectConversion(name string, parameter func(key string) string) conversio
 	}
 }
 
-var infinity, minusInfinity = Text([]byte("infinity")), Text([]byte("-infinity"))
-
-func infinityOf(count int64) (Value, bool) {
-	switch count {
-	case debeziumInfinity, math.MaxInt64:
-		return infinity, true
-	case debeziumMinusInfinity, math.MinInt64:
-		return minusInfinity, true
-	default:
-		return Value{}, false
-	}
-}
-
-func orInfinity(convert conversion) conversion {
-	return from(Int, func(r *Reader, v Value) Value {
-		if text, ok := infinityOf(v.n); ok {
-			return text
-		}
-		return convert(r, v)
-	})
-}
-
 // withoutZone drops the Z that Debezium's Iso types put after values that have no zone.
 func withoutZone(_ *Reader, v Value) Value {
+	if text := isoInfinityOf(v.data); text != nil {
+		return *text
+	}
 	return Value{Kind: String, data: bytes.TrimSuffix(v.data, []byte("Z"))}
+}
+
+func isoTime(r *Reader, v Value) Value {
+	v = withoutZone(r, v)
+	v.shape = LocalTime
+	return v
 }
 
 func isoTimestamp(r *Reader, v Value) Value {

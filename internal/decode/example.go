@@ -122,7 +122,10 @@ func (r *Reader) avroExample(t *avroType, depth int) Value {
 	case avroRecord:
 		v := r.exampleOf(Object, len(t.fields), depth, func(i int) Value { return named(t.names[i], r.avroExample(t.fields[i], depth+1)) })
 		if t.convert != nil {
-			return t.convert(r, v)
+			v = t.convert(r, v)
+		}
+		if v.Kind == Invalid { // A date of zeros does not exist, so the records must say what this is.
+			return Value{}
 		}
 		return v
 	case avroArray:

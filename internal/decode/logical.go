@@ -89,16 +89,16 @@ func toDuration(unit time.Duration) conversion {
 func (r *Reader) duration(seconds, nanos int64) Value { return r.interval(0, 0, seconds, nanos) }
 
 // interval also keeps its whole seconds in n.
-func (r *Reader) interval(months, days uint32, seconds, nanos int64) Value {
+func (r *Reader) interval(months, days, seconds, nanos int64) Value {
 	if seconds > maxSeconds || seconds < -maxSeconds || !isFraction(nanos) || seconds < 0 && nanos > 0 || seconds > 0 && nanos < 0 {
 		return invalid(reasonRange)
 	}
 	text := append(r.text, 'P')
 	if months != 0 {
-		text = append(strconv.AppendUint(text, uint64(months), 10), 'M')
+		text = append(strconv.AppendInt(text, months, 10), 'M')
 	}
 	if days != 0 {
-		text = append(strconv.AppendUint(text, uint64(days), 10), 'D')
+		text = append(strconv.AppendInt(text, days, 10), 'D')
 	}
 	text = append(text, 'T')
 	v, sign := Value{Kind: Interval, n: seconds}, ""
@@ -208,7 +208,7 @@ var avroLogicalTypes = map[string]conversion{
 	"duration": func(r *Reader, v Value) Value {
 		part := binary.LittleEndian.Uint32
 		seconds, nanos := split(int64(part(v.data[8:])), time.Millisecond)
-		return r.interval(part(v.data), part(v.data[4:]), seconds, nanos)
+		return r.interval(int64(part(v.data)), int64(part(v.data[4:])), seconds, nanos)
 	},
 	"big-decimal": func(r *Reader, v Value) Value {
 		in := avroInput{rest: v.data}

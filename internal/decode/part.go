@@ -79,6 +79,9 @@ func (r *Reader) read(ctx context.Context, p *part, data []byte, last *lastSchem
 	}
 	v, err := r.readFormat(ctx, p, data, last)
 	if err == nil {
+		if p == &r.decoder.keyFields && r.decoder.envelope == config.EnvelopeDebezium {
+			r.readDocumentID(&v)
+		}
 		return v, nil
 	}
 	rejection, ok := errors.AsType[*RejectError](err)

@@ -234,11 +234,11 @@ func (r *Reader) mapEntry(entry []Value) Value {
 // message waits as bytes for protoFinish, because its occurrences merge.
 func (r *Reader) protoSet(f *protoField, item *protoItem, first int) error {
 	for _, rival := range f.rivals {
-		r.values[first+rival].unset = true
+		r.values[first+rival].shape = unset
 	}
 	v := &r.values[first+f.slot]
-	wasUnset := v.unset
-	switch v.unset = false; {
+	wasUnset := v.shape == unset
+	switch v.shape = Plain; {
 	case f.message == nil:
 		r.protoScalar(first+f.slot, f, item)
 	case wasUnset || len(v.data) == 0:
@@ -256,7 +256,7 @@ func (r *Reader) protoSet(f *protoField, item *protoItem, first int) error {
 func (r *Reader) protoFinish(m *protoMessage, first, depth int) (int, error) {
 	count := 0
 	for i := range m.fields {
-		if r.values[first+i].unset {
+		if r.values[first+i].shape == unset {
 			continue
 		}
 		if f := &m.fields[i]; f.message != nil && !f.repeated {

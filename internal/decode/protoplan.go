@@ -135,7 +135,7 @@ func (plans protoPlans) blank(d protoreflect.FieldDescriptor, f *protoField) Val
 	case f.repeated:
 		v.Kind = Array
 	case d.HasPresence() && !plans.isEntry(d.ContainingMessage()):
-		v.unset = true
+		v.shape = unset
 	case f.message == nil:
 		// This Reader is never reset, so text made for a zero value lasts.
 		r := Reader{arena: arena{values: []Value{v}, budget: baseValues}}

@@ -1,7 +1,5 @@
 package decode
 
-import "strconv"
-
 // These read a value of a Schemaless change, for a caller that knows from its column what the value must be.
 
 // Base64 returns a String's bytes, if it is base64 as JsonConverter writes it.
@@ -23,15 +21,4 @@ func (r *Reader) VariableScale(v *Value) Value {
 		return r.decimal(unscaled.data, scale.n)
 	}
 	return *v
-}
-
-// Infinity returns the text of an infinite timestamp, if a Number is Debezium's stand-in for one.
-func Infinity(v *Value) (Value, bool) {
-	const digits = 19
-	if v.Kind != Number || len(v.data) < digits {
-		return Value{}, false
-	}
-	n, err := strconv.ParseInt(string(v.data), 10, 64)
-	text, infinite := infinityOf(n)
-	return text, infinite && err == nil
 }

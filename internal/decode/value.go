@@ -56,8 +56,7 @@ type Value struct {
 	lazy bool
 	// flawed marks JSON text that holds invalid UTF-8 or a lone surrogate.
 	flawed bool
-	// unset marks a Protobuf field with presence that its message has not yet given.
-	unset bool
+	shape  Shape
 }
 
 const (

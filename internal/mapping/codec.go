@@ -118,6 +118,16 @@ func (b *codecBuilder) base(t *row.Type) (codec, error) {
 	return b.other(t), nil
 }
 
+// unwrapped returns the value inside an object of MongoDB's extended JSON. It lasts until the next call.
+// Codecs ask only once a value is of no kind that they take, so that other values pay nothing.
+func (e *Encoder) unwrapped(v *decode.Value) (*decode.Value, bool) {
+	inner, ok := e.reader.Unwrapped(v)
+	if ok {
+		e.retyped = inner
+	}
+	return &e.retyped, ok
+}
+
 func errKind(v *decode.Value, want string) error {
 	return fmt.Errorf("a value of type %s cannot be read as %s", v.Kind, want)
 }

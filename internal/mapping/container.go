@@ -77,6 +77,9 @@ func containerCodec(c container, guarded, takesArrays bool) codec {
 		switch {
 		case v.Kind != decode.String:
 			return c.build(e, dst, v)
+		case e.reader.ShapeOf(v) == decode.EnumSet:
+			e.retyped = e.reader.Labels(v)
+			return c.build(e, dst, &e.retyped)
 		case guarded:
 			return c.rewrite(e, dst, trimSpace(v.Data()))
 		}

@@ -49,10 +49,20 @@ func (e *Encoder) decimalOf(v *decode.Value, unit config.Epoch) (*decimal, error
 	case decode.Date, decode.Timestamp, decode.LocalTimestamp:
 		return e.countOf(v, unit)
 	default:
+		if inner, ok := e.unwrapped(v); ok {
+			return e.decimalOf(inner, unit)
+		}
 		return nil, errKind(v, "a number")
 	}
-	return &e.number, e.number.parse(text)
+	err := e.number.parse(text)
+	if err != nil && javaSpecials[string(text)] != nil {
+		err = e.number.parse(javaSpecials[string(text)])
+	}
+	return &e.number, err
 }
+
+// javaSpecials are how Debezium spells the infinities with decimal.handling.mode=string. Its NAN is Postgres's too.
+var javaSpecials = map[string][]byte{"POSITIVE_INFINITY": []byte("Infinity"), "NEGATIVE_INFINITY": []byte("-Infinity")}
 
 // appendFloatDigits writes a float's shortest digits, or all of them for a
 // whole number that an integer column could hold.

@@ -1,7 +1,6 @@
 package mapping
 
 import (
-	"encoding/hex"
 	"errors"
 	"slices"
 
@@ -25,7 +24,23 @@ func (b *codecBuilder) other(t *row.Type) codec {
 		return codec{encode: encodeHstore}
 	case "vector", "halfvec":
 		return codec{encode: coordinates("[]"), takesArrays: true}
-	case "point", "cube":
+	case "sparsevec":
+		return codec{encode: objectsAs(encodeSparseVector, encodeText)}
+	case "point":
+		return codec{encode: objectsAs(encodePoint, coordinates("()")), takesArrays: true}
+	case "line":
+		return codec{encode: objectsAs(encodeLine, encodeText)}
+	case "lseg":
+		return codec{encode: objectsAs(encodeSegment, encodeText)}
+	case "box":
+		return codec{encode: objectsAs(encodeBox, encodeText)}
+	case "path":
+		return codec{encode: objectsAs(encodePath, encodeText)}
+	case "polygon":
+		return codec{encode: objectsAs(encodePolygon, encodeText)}
+	case "circle":
+		return codec{encode: objectsAs(encodeCircle, encodeText)}
+	case "cube":
 		return codec{encode: coordinates("()"), takesArrays: true}
 	case "money":
 		return codec{encode: b.encodeMoney, guarded: b.key}
@@ -74,23 +89,6 @@ func encodeHstore(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
 	return dst, nil
 }
 
-// coordinates writes an array of numbers between the brackets.
-func coordinates(brackets string) encodeFunc {
-	return func(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
-		if v.Kind != decode.Array {
-			return encodeText(e, dst, v)
-		}
-		dst, err := e.appendList(append(dst, brackets[0]), v, ',', func(dst []byte, item *decode.Value) ([]byte, error) {
-			d, err := e.decimalOf(item, "")
-			if err != nil {
-				return dst, err
-			}
-			return d.appendText(dst), nil
-		})
-		return append(dst, brackets[1]), err
-	}
-}
-
 // encodeMoney spells numbers out, since money's input has no exponents.
 func (r *rules) encodeMoney(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
 	d, err := e.decimalOf(v, "")
@@ -123,12 +121,4 @@ func encodeOneByte(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
 		return dst, errOneByte
 	}
 	return out, err
-}
-
-// encodeGeometry sends bytes as WKB in hexadecimal; PostGIS reads WKT and GeoJSON as they are.
-func encodeGeometry(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
-	if v.Kind == decode.Bytes {
-		return hex.AppendEncode(dst, v.Data()), nil
-	}
-	return encodeText(e, dst, v)
 }

@@ -39,8 +39,11 @@ func (b *codecBuilder) schemaless(t *row.Type, plain codec) (codec, error) {
 		}
 		return arrayCodec(t, element), err
 	}
-	if t.OID == pgtype.TimestampOID {
-		return b.schemalessTimestamp(t, plain), nil
+	switch t.OID {
+	case pgtype.TimestampOID:
+		return b.schemalessTime(plain, b.inUTC().timestamp(t)), nil
+	case pgtype.TimestamptzOID, pgtype.DateOID:
+		return b.schemalessTime(plain, plain), nil
 	}
 	if retype := b.retypingOf(t); retype != nil {
 		return retyped(plain, retype), nil
@@ -83,8 +86,6 @@ func (b *codecBuilder) retypingOf(t *row.Type) retyping {
 	case "numeric":
 		_, scale, bounded := numericBounds(t)
 		return numberColumn{spelling: b.decimals, hasScale: bounded, scale: scale}.retype
-	case "timestamptz":
-		return retypeInfinity
 	}
 	return nil
 }
@@ -149,21 +150,19 @@ func (c numberColumn) retype(e *Encoder, v *decode.Value) (decode.Value, error) 
 	return e.reader.Unscaled(&unscaled, c.scale), nil
 }
 
-func retypeInfinity(_ *Encoder, v *decode.Value) (decode.Value, error) {
-	if text, ok := decode.Infinity(v); ok {
-		return text, nil
-	}
-	return *v, nil
-}
-
-// schemalessTimestamp keeps time_zone from moving a number, which counts a wall clock as if it were UTC.
-func (b *codecBuilder) schemalessTimestamp(t *row.Type, plain codec) codec {
+// inUTC keeps time_zone from moving a number that counts a wall clock as if it were UTC.
+func (b *codecBuilder) inUTC() *codecBuilder {
 	inUTC := *b
 	inUTC.zone = time.UTC
-	count, other := retyped(inUTC.timestamp(t), retypeInfinity).encode, plain.encode
+	return &inUTC
+}
+
+// schemalessTime knows Debezium's stand-ins for the infinities, and gives numbers to counts.
+func (b *codecBuilder) schemalessTime(plain, counts codec) codec {
+	other := plain.encode
 	plain.encode = func(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
-		if v.Kind == decode.Number {
-			return count(e, dst, v)
+		if v = decode.OrInfinity(v, b.Epoch); v.Kind == decode.Number {
+			return counts.encode(e, dst, v)
 		}
 		return other(e, dst, v)
 	}

@@ -35,6 +35,8 @@ type spelling struct {
 	month                int64
 	hour, minute, second int64
 	beforeChrist         bool
+	// yearSign is 1 or -1 before a year in ISO 8601's expanded form, in which 0 is 1 BC.
+	yearSign int64
 	// numericOffset is set once an offset such as +01:00 has been read.
 	numericOffset bool
 	zone          *time.Location
@@ -52,6 +54,7 @@ func parseMoment(text []byte, order config.DateOrder) (moment, error) {
 		return moment{infinity: 1, hasDate: true}, nil
 	}
 	s := spelling{rest: text}
+	s.readYearSign()
 	s.readISO()
 	for len(s.rest) > 0 {
 		if err := s.readPart(); err != nil {
@@ -60,6 +63,19 @@ func parseMoment(text []byte, order config.DateOrder) (moment, error) {
 	}
 	err := s.finish(order)
 	return s.moment, err
+}
+
+// readYearSign takes the sign from the start of +12000-01-01 or -0043-03-15.
+func (s *spelling) readYearSign() {
+	if len(s.rest) == 0 || s.rest[0] != '+' && s.rest[0] != '-' {
+		return
+	}
+	unsigned, negative := cutSign(s.rest)
+	if year, rest := cutDigits(unsigned); len(year) >= 4 && len(year) <= maxYearDigits && len(rest) > 0 && rest[0] == '-' {
+		if s.rest, s.yearSign = unsigned, 1; negative {
+			s.yearSign = -1
+		}
+	}
 }
 
 // readISO is a short cut through the commonest start, 2006-01-02T, to the state that readPart would reach.
@@ -215,10 +231,12 @@ func (s *spelling) finish(order config.DateOrder) error {
 	if err != nil {
 		return err
 	}
-	if year == 0 {
+	switch {
+	case s.yearSign != 0 && s.beforeChrist, s.yearSign == 0 && year == 0:
 		return errNoSuchDay
-	}
-	if s.beforeChrist {
+	case s.yearSign != 0:
+		year *= s.yearSign
+	case s.beforeChrist:
 		year = 1 - year
 	}
 	midnight := time.Date(int(year), time.Month(month), int(day), 0, 0, 0, 0, time.UTC)

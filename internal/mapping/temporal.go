@@ -44,6 +44,11 @@ func (r *rules) momentOf(e *Encoder, v *decode.Value) (moment, error) {
 			if err != nil && e.isNumber(v) {
 				err = errNoEpoch
 			}
+			// To Debezium, as in ISO 8601, the year 0000 is 1 BC. To Postgres it is a mistake.
+			if err != nil && e.change.Op != decode.OpNone && bytes.HasPrefix(v.Data(), []byte("0000-")) {
+				e.scratch = append(append(e.scratch[:0], '+'), v.Data()...)
+				return parseMoment(e.scratch, r.DateOrder)
+			}
 			return m, err
 		}
 	case decode.Date:
@@ -59,13 +64,34 @@ func (r *rules) momentOf(e *Encoder, v *decode.Value) (moment, error) {
 		return m, nil
 	case decode.Int, decode.Number, decode.Decimal, decode.Float32, decode.Float64:
 	default:
-		return moment{}, errKind(v, "a date or time")
+		inner, err := e.timeIn(v, "a date or time")
+		if err != nil {
+			return moment{}, err
+		}
+		return r.momentOf(e, inner)
 	}
 	d, err := e.decimalOf(v, "")
 	if err != nil {
 		return moment{}, err
 	}
 	return epochMoment(d, r.Epoch)
+}
+
+// timeIn returns the value inside an object of MongoDB's extended JSON, or of a time's parts. It lasts until the next call.
+func (e *Encoder) timeIn(v *decode.Value, want string) (*decode.Value, error) {
+	if v.Kind != decode.Object {
+		return nil, errKind(v, want)
+	}
+	inner, ok := e.reader.UnwrappedTime(v)
+	if !ok && e.change.Schemaless {
+		inner = e.reader.Structured(v)
+		ok = inner.Kind != decode.Object
+	}
+	if !ok {
+		return nil, errKind(v, want)
+	}
+	e.retyped = inner
+	return &e.retyped, inner.Err()
 }
 
 // isNumber reports whether a String holds a finite number.
@@ -231,6 +257,12 @@ func (b *codecBuilder) interval(t *row.Type) (codec, error) {
 }
 
 func (r *rules) appendInterval(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
+	if v.Kind == decode.Object {
+		var err error
+		if v, err = e.timeIn(v, "an interval"); err != nil {
+			return dst, err
+		}
+	}
 	if v.Kind == decode.Interval || v.Kind == decode.Time || v.Kind == decode.String && !e.isNumber(v) {
 		return encodeText(e, dst, v)
 	}

@@ -29,11 +29,19 @@ var (
 	errNotBool  = errors.New("the value is not a boolean: true, false, yes, no, on, off, 1 or 0")
 	errNotUUID  = errors.New("the value is not a UUID of 32 hexadecimal digits")
 	errNotBytea = errors.New(`the text is not bytea input, such as \x01ff: set encoding to base64 or hex in the column's entry under columns`)
+
+	errEncodedBytes = errors.New("the text looks like bytes that Debezium has encoded: " +
+		"set encoding to base64 or hex, as its binary.handling.mode is, in the column's entry under columns")
 )
 
 // encodeText appends any value as text that Postgres can store.
 func encodeText(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
 	if v.Kind != decode.String && v.Kind != decode.UUID {
+		if v.Kind == decode.Object {
+			if inner, ok := e.unwrapped(v); ok {
+				return encodeText(e, dst, inner)
+			}
+		}
 		return e.reader.AppendText(dst, v)
 	}
 	if bytes.IndexByte(v.Data(), 0) >= 0 {
@@ -156,12 +164,15 @@ func boolText(dst, value []byte) []byte {
 	return append(dst, "true"...)
 }
 
-func encodeUUID(_ *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
+func encodeUUID(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
 	switch {
 	case v.Kind == decode.String, v.Kind == decode.UUID:
 		return appendUUID(dst, v.Data())
 	case v.Kind == decode.Bytes && len(v.Data()) == uuidBytes:
 		return append(dst, v.Data()...), nil
+	}
+	if inner, ok := e.unwrapped(v); ok {
+		return encodeUUID(e, dst, inner)
 	}
 	return dst, errNotUUID
 }
@@ -214,13 +225,23 @@ func (b *codecBuilder) bytea() codec {
 	return codec{
 		guarded: b.Encoding != "",
 		text:    func(dst, value []byte) []byte { return hex.AppendEncode(append(dst, `\x`...), value) },
-		encode: func(_ *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
+		encode: func(e *Encoder, dst []byte, v *decode.Value) ([]byte, error) {
+			if v.Kind == decode.Object {
+				if inner, ok := e.unwrapped(v); ok {
+					v = inner
+				} else if e.holdsWKB(v) {
+					return e.appendEWKB(dst, v)
+				}
+			}
 			switch v.Kind {
 			case decode.Bytes:
 				return append(dst, v.Data()...), nil
 			case decode.UUID:
 				return appendUUID(dst, v.Data())
 			case decode.String:
+				if b.Encoding == "" && e.change.Op != decode.OpNone && mayBeEncoded(dst, v.Data()) {
+					return dst, errEncodedBytes
+				}
 				if out, ok := parse(dst, v.Data()); ok {
 					return out, nil
 				}
@@ -230,6 +251,13 @@ func (b *codecBuilder) bytea() codec {
 			}
 		},
 	}
+}
+
+// mayBeEncoded reports whether text could be bytes in one of Debezium's binary.handling.modes. It uses the room after dst.
+func mayBeEncoded(dst, text []byte) bool {
+	_, isBase64 := appendBase64(dst, text)
+	_, isHex := appendHexPairs(dst, text)
+	return len(text) > 0 && (isBase64 && len(text)%4 == 0 || isHex)
 }
 
 // appendBase64 takes the standard and the URL alphabet, padded or not.

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sr"
 
 	"oncesink/test/harness"
 )
@@ -18,9 +19,12 @@ func capturedRecords(t *testing.T, path string) (records []*kgo.Record) {
 	file, err := gzip.NewReader(bytes.NewReader(fileBytes(t, path)))
 	mustPass(t, err)
 	for lines := json.NewDecoder(file); lines.More(); {
-		var line struct{ Key, Value *string }
+		var line struct {
+			Key, Value *string
+			Binary     []byte `json:"value_b64"`
+		}
 		mustPass(t, lines.Decode(&line))
-		record := &kgo.Record{}
+		record := &kgo.Record{Value: line.Binary}
 		if line.Key != nil {
 			record.Key = []byte(*line.Key)
 		}
@@ -32,20 +36,17 @@ func capturedRecords(t *testing.T, path string) (records []*kgo.Record) {
 	return records
 }
 
-func TestRealDebeziumValuesAreStoredExactlyOrAreDeadLetters(t *testing.T) {
+func TestRealDebeziumValuesAreStoredExactly(t *testing.T) {
 	t.Parallel()
-	const (
-		// These never reach Kafka: a numeric's trailing zeros, NaN and infinity, a timetz's zone,
-		// an interval's days and months, a varbit's length, and an array's second dimension.
-		lost = "11 12 13 16 34 52 53 54 71 72 73 75 93"
-		// Infinite dates, instants outside the years 1 to 9999, and points.
-		unreadable = "27 28 49 50 87"
-	)
+	// These never reach Kafka: a numeric's trailing zeros, NaN and infinity, a timetz's zone,
+	// an interval's days and months, a varbit's length, and an array's second dimension.
+	const lost = "11 12 13 16 34 52 53 54 71 72 73 75 93"
 	for name, c := range map[string]struct {
 		capture string
 		route   []string
 	}{
 		"with schemas": {"kinds-schemas", nil},
+		"avro":         {"kinds-avro", []string{"format: avro"}},
 		"without": {"kinds-bare", []string{"decimals: base64", "columns: {c_date: {epoch: days}, a_date: {epoch: days}, " +
 			"c_time3: {epoch: ms}, c_ts0: {epoch: ms}, c_ts3: {epoch: ms}, " +
 			"c_time: {epoch: us}, c_ts6: {epoch: us}, a_ts: {epoch: us}, c_iv: {epoch: us}}"}},
@@ -55,6 +56,9 @@ func TestRealDebeziumValuesAreStoredExactlyOrAreDeadLetters(t *testing.T) {
 				SQL:   string(fileBytes(t, "testdata/debezium/kinds.sql")) + "create table t (like kinds including all)",
 				Route: append(c.route, "envelope: debezium"),
 			})
+			if name == "avro" {
+				startRegistry(t, env).SeedSchema("kinds", 1, 10, sr.Schema{Schema: string(fileBytes(t, "testdata/debezium/kinds.avsc"))})
+			}
 			env.ProduceRecords(capturedRecords(t, "testdata/debezium/"+c.capture+".jsonl.gz")...)
 			env.Load()
 			excused := strings.Fields(lost)
@@ -64,8 +68,8 @@ func TestRealDebeziumValuesAreStoredExactlyOrAreDeadLetters(t *testing.T) {
 					t.Errorf("row %s is stored as %s", id, stored)
 				}
 			}
-			env.WantRows("select id from kinds k where (select count(*) from t where t.id % 1000 = k.id) < 2 order by 1", strings.Fields(unreadable)...)
-			env.WantRows("select count(*) + (select count(*) from t) from oncesink.dead_letters", "214")
+			wantNothingRejected(t, env)
+			env.WantRows("select count(*) from t", "214")
 		})
 	}
 }

@@ -2,6 +2,7 @@ package testservers
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -24,6 +26,8 @@ type Program struct {
 	Apt, Conda string
 	// Pinned takes conda-forge's build even where the system has one.
 	Pinned bool
+	// Folder names its place in the cache, where another build has the same Name.
+	Folder string
 	// Check, if set, refuses a copy that is too old or incomplete.
 	Check func(ctx context.Context, path string) bool
 }
@@ -34,10 +38,12 @@ var (
 		"/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin", "/opt/homebrew/opt/postgresql*/bin", "/usr/local/opt/postgresql*/bin",
 	}}
 	NewestPostgres = Program{Name: "initdb", Conda: "postgresql>=18", Pinned: true}
-	RedisServer    = Program{Name: "redis-server", Apt: "redis-server", Conda: "redis-server", Check: majorAtLeast(7)}
-	ValkeyServer   = Program{Name: "valkey-server", Conda: "valkey-server"}
-	Kcat           = Program{Name: "kcat", Apt: "kcat"}
-	DockerCompose  = Program{Name: "docker-compose", Conda: "docker-compose", Dirs: []string{
+	// ExtendedPostgres has PostGIS and pgvector.
+	ExtendedPostgres = Program{Name: "initdb", Conda: "postgresql postgis pgvector", Pinned: true, Folder: "postgres-extended"}
+	RedisServer      = Program{Name: "redis-server", Apt: "redis-server", Conda: "redis-server", Check: majorAtLeast(7)}
+	ValkeyServer     = Program{Name: "valkey-server", Conda: "valkey-server"}
+	Kcat             = Program{Name: "kcat", Apt: "kcat"}
+	DockerCompose    = Program{Name: "docker-compose", Conda: "docker-compose", Dirs: []string{
 		"/usr/libexec/docker/cli-plugins", "/usr/lib/docker/cli-plugins", "/usr/local/lib/docker/cli-plugins",
 	}}
 	pgBouncer = Program{Name: "pgbouncer", Apt: "pgbouncer", Dirs: []string{"/usr/sbin"}}
@@ -66,7 +72,7 @@ func (p Program) Path(ctx context.Context) (string, error) {
 	if p.Pinned {
 		name += "-pinned"
 	}
-	prefix := filepath.Join(cache, name)
+	prefix := filepath.Join(cache, cmp.Or(p.Folder, name))
 	if path := p.find(ctx, prefix); path != "" {
 		return path, nil
 	}
@@ -126,8 +132,8 @@ func (p Program) installConda(ctx context.Context, prefix string) error {
 		if err := os.RemoveAll(prefix); err != nil {
 			return err
 		}
-		err := run(exec.CommandContext(ctx, tool, "create", "--yes", "--quiet", "--prefix", prefix,
-			"--override-channels", "--channel", "conda-forge", p.Conda))
+		create := []string{"create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"}
+		err := run(exec.CommandContext(ctx, tool, append(create, strings.Fields(p.Conda)...)...))
 		if err != nil {
 			return err
 		}
