@@ -101,6 +101,7 @@ func (s *study) designColumn(name string, f *field) Column {
 			break
 		}
 	}
+	s.needExtension(name, chosen)
 	c := newColumn(name, f.source.String(), chosen)
 	c.field, c.entry, c.Example = f, entry, f.example()
 	switch {
@@ -197,6 +198,7 @@ func (s *study) createSQL() string {
 		width = max(width, uniseg.StringWidth(identifier(c.Name)))
 	}
 	var sql strings.Builder
+	sql.WriteString(s.extensionsSQL())
 	fmt.Fprintf(&sql, "CREATE TABLE %s (\n", s.Route.Table)
 	for _, c := range s.Proposal.Columns {
 		name := identifier(c.Name)

@@ -68,7 +68,7 @@ func (s *study) kafkaKeyFields() []*field {
 	}
 	for i, f := range fields {
 		twins := slices.DeleteFunc(slices.Clone(s.root.fields), func(twin *field) bool {
-			return f != s.kafkaKey && twin.name != f.name || !sameValues(f, twin)
+			return f != s.kafkaKey && mapping.FoldName(twin.name) != mapping.FoldName(f.name) || !sameValues(f, twin)
 		})
 		if len(twins) == 1 {
 			fields[i] = twins[0]

@@ -36,10 +36,13 @@ type field struct {
 	name   string
 	source mapping.Source
 	parent *field
-	// kinds leaves out null. items are the kinds inside arrays.
+	// kinds leaves out null, and the text of infinity and NaN. items are the kinds inside arrays.
 	kinds, items kinds
 	// declared is the kind that the schema gives, or Null.
 	declared decode.Kind
+	// shapes are those of the values, and declaredShape is the schema's.
+	shapes        []decode.Shape
+	declaredShape decode.Shape
 	// values holds the JSON of each value other than null, by the position of its record.
 	values map[int][]byte
 	// lastSeen is the latest record with this field, counted from 1.
@@ -95,7 +98,10 @@ func (f *field) keep(r *decode.Reader, v *decode.Value, at int) {
 		delete(f.values, at)
 		return
 	}
-	f.kinds |= kindsOf(v.Kind)
+	if v.Kind != decode.String || !specialSyntax.Match(v.Data()) {
+		f.kinds |= kindsOf(v.Kind)
+	}
+	f.noteShape(shapeOf(r, v))
 	// A value that has no JSON fits no column; the rehearsal reports its record.
 	if text, err := r.AppendJSON(nil, v); err == nil {
 		f.values[at] = text
@@ -103,13 +109,22 @@ func (f *field) keep(r *decode.Reader, v *decode.Value, at int) {
 }
 
 func (f *field) observe(r *decode.Reader, v *decode.Value, at int) {
+	v = unwrapped(r, v)
 	f.keep(r, v, at)
 	f.descend(r, v, at+1, func(c *field, member *decode.Value) { c.observe(r, member, at) })
 }
 
+// unwrapped returns what a column would take from a value that may be in MongoDB's extended JSON.
+func unwrapped(r *decode.Reader, v *decode.Value) *decode.Value {
+	if inner, ok := r.Unwrapped(v); ok {
+		return &inner
+	}
+	return v
+}
+
 // declare notes an example of the schema.
 func (f *field) declare(r *decode.Reader, v *decode.Value) {
-	f.declared = v.Kind
+	f.declared, f.declaredShape = v.Kind, shapeOf(r, v)
 	f.descend(r, v, 0, func(c *field, member *decode.Value) { c.declare(r, member) })
 	f.open = f.open || v.Kind == decode.Object && len(f.fields) == 0
 }
@@ -118,7 +133,7 @@ func (f *field) descend(r *decode.Reader, v *decode.Value, record int, visit fun
 	members, _ := r.Members(v) // past a limit, the value can still be stored whole
 	for i := range members {
 		if member := &members[i]; v.Kind == decode.Array {
-			f.items |= kindsOf(member.Kind) &^ kindsOf(decode.Null)
+			f.items |= kindsOf(unwrapped(r, member).Kind) &^ kindsOf(decode.Null)
 		} else if len(f.source.Path) < maxDepth {
 			if c := f.child(string(member.Name), record, members); c != nil {
 				visit(c, member)
@@ -135,7 +150,7 @@ func (f *field) isObject() bool {
 // flattens reports whether a nested object has a small, steady set of fields.
 // Otherwise its names are probably data, and the next record would bring new ones.
 func (f *field) flattens() bool {
-	if !f.isObject() || f.open || len(f.fields) > maxFlattened {
+	if _, shaped := f.shapedType(); shaped || !f.isObject() || f.open || len(f.fields) > maxFlattened {
 		return false
 	}
 	if f.declared == decode.Object {

@@ -69,6 +69,8 @@ type study struct {
 	// spares are the columns that a new table gets only if its key has them.
 	spares  []Column
 	changes changeMarks
+	// extensions are those that the types of a new table come from.
+	extensions []string
 	// usable are the positions of the records that decode.
 	usable []int
 }

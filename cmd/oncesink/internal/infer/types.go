@@ -23,10 +23,12 @@ import (
 type sqlType struct {
 	sql string
 	*row.Type
+	// extension is the one that the type comes from, if any.
+	extension string
 }
 
 func baseType(sql, name string, oid uint32) sqlType {
-	return sqlType{sql, &row.Type{OID: oid, Name: name, Modifier: -1, Delimiter: ','}}
+	return sqlType{sql: sql, Type: &row.Type{OID: oid, Name: name, Modifier: -1, Delimiter: ','}}
 }
 
 var (
@@ -40,7 +42,10 @@ var (
 	jsonbType       = baseType("jsonb", "jsonb", pgtype.JSONBOID)
 	// jsonType is the last resort: unlike text and jsonb, it can hold \u0000.
 	jsonType      = baseType("json", "json", pgtype.JSONOID)
-	textArrayType = sqlType{"text[]", &row.Type{OID: pgtype.TextArrayOID, Name: "_text", Kind: row.Array, Modifier: -1, Elem: textType.Type}}
+	textArrayType = sqlType{
+		sql:  "text[]",
+		Type: &row.Type{OID: pgtype.TextArrayOID, Name: "_text", Kind: row.Array, Modifier: -1, Elem: textType.Type},
+	}
 
 	// declaredTypes are those of the kinds that leave no doubt.
 	declaredTypes = map[decode.Kind]sqlType{
@@ -49,11 +54,15 @@ var (
 		decode.Date: dateType, decode.Time: baseType("time", "time", pgtype.TimeOID), decode.Timestamp: timestamptzType,
 		decode.LocalTimestamp: baseType("timestamp", "timestamp", pgtype.TimestampOID),
 		decode.Interval:       baseType("interval", "interval", pgtype.IntervalOID),
+		decode.Bits:           baseType("varbit", "varbit", pgtype.VarbitOID),
 	}
+
+	// specialSyntax is that of the values which a date or a number can only give as text.
+	specialSyntax = regexp.MustCompile(`^(-?[iI]nfinity|NaN)$`)
 
 	uuidSyntax = regexp.MustCompile(`^(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$`)
 	// dateSyntax only keeps codes and versions from passing for dates; the encoder has the last word.
-	dateSyntax  = regexp.MustCompile(`^\d{4}[-/.年]\d\d?[-/.月]\d|^\d\d?[-/.]\d\d?[-/.]\d{4}|\pL{3}.*\b\d{4}\b|^\d{8}T\d{4}`)
+	dateSyntax  = regexp.MustCompile(`^(\d{4}|[-+]\d{4,7})[-/.年]\d\d?[-/.月]\d|^\d\d?[-/.]\d\d?[-/.]\d{4}|\pL{3}.*\b\d{4}\b|^\d{8}T\d{4}`)
 	clockSyntax = regexp.MustCompile(`\d:\d\d|\dT\d`)
 	zoneSyntax  = regexp.MustCompile(`(?i):\d\d(\.\d+)? ?([ap]m )?([-+]\d|z|[a-z]{3})|T\d+(z|[-+])`)
 
@@ -64,6 +73,9 @@ var (
 
 // seenKinds are the sample's kinds, and the schema's where they say more.
 func (f *field) seenKinds() kinds {
+	if f.kinds == 0 && f.declared == decode.Null && len(f.values) > 0 {
+		return kindsOf(decode.String)
+	}
 	if f.declared == decode.Null {
 		return f.kinds
 	}
@@ -89,6 +101,9 @@ func (f *field) every(matches func([]byte) bool) bool {
 
 // likelyTypes lists the types that may suit a field, the most exact first.
 func (f *field) likelyTypes() []sqlType {
+	if t, ok := f.shapedType(); ok {
+		return []sqlType{t, jsonbType}
+	}
 	seen := f.seenKinds()
 	for kind, t := range declaredTypes {
 		if seen.within(kind) {
@@ -96,6 +111,8 @@ func (f *field) likelyTypes() []sqlType {
 		}
 	}
 	switch {
+	case seen.within(decode.Time, decode.Interval): // MySQL's TIME may be negative, or longer than a day.
+		return []sqlType{declaredTypes[decode.Interval], textType}
 	case seen.within(decode.Array) && f.items.within(decode.String):
 		return []sqlType{textArrayType, jsonbType}
 	case seen == 0 || seen&kindsOf(decode.Object, decode.Array) != 0:
@@ -126,9 +143,9 @@ func (f *field) likelyTypes() []sqlType {
 // looksLikeTime asks of a number that its name says so too: an id may be of any size.
 func (f *field) looksLikeTime() bool {
 	counts := hasWord(f.name, timeWords...) && lastWord(f.name) != "id" && f.epoch() != ""
-	return f.every(func(v []byte) bool {
+	return f.kinds != 0 && f.every(func(v []byte) bool {
 		_, isNumber := number(v)
-		return counts && isNumber || dateSyntax.Match(v)
+		return counts && isNumber || dateSyntax.Match(v) || specialSyntax.Match(v)
 	})
 }
 
