@@ -88,15 +88,33 @@ func TestDebeziumTimesInEveryMode(t *testing.T) {
 		{typ: "timestamp", schema: "string time.IsoTimestamp", field: `"+12000-01-01T00:00:00Z"`, bare: true, want: "12000-01-01"},
 		{typ: "timestamp", schema: "string time.IsoTimestamp", field: `"+294247-01-10T04:00:25.2Z"`, bare: true, want: "infinity"},
 		{typ: "timestamp", schema: "string time.IsoTimestamp", field: `"-292275055-05-16T23:00:00Z"`, bare: true, want: "-infinity"},
-		{typ: "timestamptz", schema: "string time.ZonedTimestamp", field: `"0000-01-01T00:00:00Z"`, bare: true, want: "0001-01-01 00:00Z BC"},
-		{typ: "interval", schema: "string time.Interval", field: `"P1Y2M-3DT4H5M6.78S"`, bare: true, want: "1 year 2 mons -3 days 4:05:06.78"},
+		{
+			typ: "timestamptz", schema: "string time.ZonedTimestamp",
+			field: `"0000-01-01T00:00:00Z"`, bare: true, want: "0001-01-01 00:00Z BC",
+		},
+		{
+			typ: "interval", schema: "string time.Interval",
+			field: `"P1Y2M-3DT4H5M6.78S"`, bare: true, want: "1 year 2 mons -3 days 4:05:06.78",
+		},
 
 		{typ: "date", schema: "struct time.StructuredDate", field: `{` + date + `}`, bare: true, want: "0044-03-15 BC"},
-		{typ: "date", schema: "struct time.StructuredDate", field: `{"year":null,"specialValue":"NEGATIVE_INFINITY"}`, bare: true, want: "-infinity"},
-		{typ: "date", schema: "struct time.StructuredDate", field: `{"year":0,"month":0,"day":0,"specialValue":null}`, bare: true, reject: "no such"},
+		{
+			typ: "date", schema: "struct time.StructuredDate",
+			field: `{"year":null,"specialValue":"NEGATIVE_INFINITY"}`, bare: true, want: "-infinity",
+		},
+		{
+			typ: "date", schema: "struct time.StructuredDate",
+			field: `{"year":0,"month":0,"day":0,"specialValue":null}`, bare: true, reject: "no such",
+		},
 		{typ: "time", schema: "struct time.StructuredTime", field: `{` + clock + `}`, bare: true, want: "13:14:15.5"},
-		{typ: "timetz", schema: "struct time.StructuredZonedTime", field: `{"offsetSeconds":-19800,` + clock + `}`, bare: true, want: "13:14:15.5-5:30"},
-		{typ: "timestamp", schema: "struct time.StructuredTimestamp", field: `{` + date + `,` + clock + `}`, bare: true, want: "0044-03-15 13:14:15.5 BC"},
+		{
+			typ: "timetz", schema: "struct time.StructuredZonedTime",
+			field: `{"offsetSeconds":-19800,` + clock + `}`, bare: true, want: "13:14:15.5-5:30",
+		},
+		{
+			typ: "timestamp", schema: "struct time.StructuredTimestamp",
+			field: `{` + date + `,` + clock + `}`, bare: true, want: "0044-03-15 13:14:15.5 BC",
+		},
 		{
 			typ: "timestamptz", schema: "struct time.StructuredZonedTimestamp", bare: true,
 			field: `{"offsetSeconds":3600,` + date + `,` + clock + `}`, want: "0044-03-15 12:14:15.5Z BC",
@@ -188,12 +206,18 @@ func TestMySQLAndSQLServerValues(t *testing.T) {
 		{typ: "text", schema: "string data.EnumSet", field: `"ok,sad"`, bare: true, want: "ok,sad"},
 		{typ: "mood[]", schema: "string data.EnumSet", field: `"ok,sad"`, want: "{ok,sad}"},
 		{typ: "text[]", schema: "string data.EnumSet", field: `""`, want: "{}"},
-		{typ: "bit(10)", schema: `"type":"bytes","name":"io.debezium.data.Bits","parameters":{"length":"10"}`, field: `"AwI="`, want: "1000000011"},
+		{
+			typ: "bit(10)", schema: `"type":"bytes","name":"io.debezium.data.Bits","parameters":{"length":"10"}`,
+			field: `"AwI="`, want: "1000000011",
+		},
 		{typ: "numeric(20)", schema: decimal(0), field: `"AP//////////"`, want: "18446744073709551615"},
 		{typ: "interval", schema: "int64 time.MicroTime", field: `-3020399000001`, entry: micros, bare: true, want: "-838:59:59.000001"},
 		{typ: "interval", schema: "int64 time.MicroTime", field: `90000000000`, entry: micros, bare: true, want: "25:00:00"},
 		{typ: "time", schema: "int64 time.MicroTime", field: `90000000000`, reject: "interval"},
-		{typ: "timestamptz", schema: "string time.ZonedTimestamp", field: `"2026-03-01T12:00:00.1234567+05:30"`, bare: true, want: "2026-03-01 6:30:00.123457Z"},
+		{
+			typ: "timestamptz", schema: "string time.ZonedTimestamp",
+			field: `"2026-03-01T12:00:00.1234567+05:30"`, bare: true, want: "2026-03-01 6:30:00.123457Z",
+		},
 		{typ: "time", schema: "int64 time.NanoTime", field: `47655123456700`, want: "13:14:15.123457"},
 		{typ: "timestamp", schema: "int64 time.NanoTimestamp", field: `1772366401123456000`, want: "2026-03-01 12:00:01.123456"},
 		{typ: "numeric(19,4)", schema: decimal(4), field: `"f/////////8="`, want: "922337203685477.5807"},
