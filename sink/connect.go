@@ -29,7 +29,7 @@ func poolConfig(cfg config.Postgres) (*pgxpool.Config, error) {
 		// The error's own text repeats the URL.
 		return nil, catalog.Unsuitable("postgres.url is not a valid connection string, or names a certificate file that cannot be read")
 	}
-	pool.MaxConns = int32(cfg.Writers + spareConnections)
+	pool.MaxConns = int32(cfg.MostWriters() + spareConnections)
 	conn := pool.ConnConfig
 	if !setsSSLMode(string(cfg.URL)) {
 		verifyOtherMachines(&conn.Config)

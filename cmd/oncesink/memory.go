@@ -5,13 +5,12 @@ import (
 	"runtime/debug"
 
 	"oncesink/config"
+	"oncesink/consumer/fetch"
 )
 
 const (
-	// baseMemory covers fetches, the queue, the clients, and records that are larger than a batch.
-	baseMemory = 52 << 20
-	// batchCopies counts what a writer holds of a batch: records, rows, and a statement.
-	batchCopies = 3
+	// baseMemory covers fetches, the clients, and records that are larger than a batch.
+	baseMemory = 40 << 20
 	// gcPercent lets the heap reach the limit under load, where each collection scans every waiting record.
 	gcPercent = 200
 )
@@ -23,6 +22,6 @@ func limitMemory(cfg *config.Config) {
 		debug.SetGCPercent(gcPercent)
 	}
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(baseMemory + batchCopies*int64(cfg.Postgres.Writers)*int64(cfg.Batch.MaxBytes))
+		debug.SetMemoryLimit(baseMemory + fetch.Memory(cfg))
 	}
 }

@@ -75,19 +75,3 @@ func (c *Cursor) CheckpointAt(at position.Position) position.Checkpoint {
 }
 
 func (c *Cursor) partition() TopicPartition { return TopicPartition{c.Stream.Topic, c.Start.Partition} }
-
-// after returns the position that follows a record.
-func after(r *kgo.Record) position.Position {
-	return position.Position{Offset: r.Offset + 1, Epoch: r.LeaderEpoch}
-}
-
-// recordOverhead is what a fetched record costs beyond its payload.
-const recordOverhead = 200
-
-func payloadSize(r *kgo.Record) int {
-	size := len(r.Key) + len(r.Value)
-	for _, h := range r.Headers {
-		size += len(h.Key) + len(h.Value) + 40
-	}
-	return size
-}

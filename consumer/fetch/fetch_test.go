@@ -36,7 +36,7 @@ func newFetchRig(t *testing.T) *fetchRig {
 	t.Parallel()
 	r := &fetchRig{t: t, cluster: testservers.NewKafka(t, testservers.KafkaOptions{})}
 	r.createTopic()
-	r.queue = newQueue(config.Batch{MaxRecords: 1000, MaxBytes: 1 << 20})
+	r.queue = newQueue(config.Batch{MaxRecords: 1000, MaxBytes: 1 << 20}, config.Postgres{Writers: 2})
 	var err error
 	connection := []kgo.Opt{kgo.SeedBrokers(r.cluster.Brokers...)}
 	r.fetcher, err = newFetcher(connection, config.Limits{DecompressedBytes: 1 << 16}, r.queue, watchdog.New(0))
@@ -82,10 +82,14 @@ func (r *fetchRig) begin(values ...string) *kgo.Client {
 	return client
 }
 
-func (r *fetchRig) start(from position.Position, end int64) *Cursor {
+func (r *fetchRig) newFlow() *Flow {
 	log, err := ReadLog(r.t.Context(), r.client(), rigTopic)
 	r.must(err)
-	c := NewCursor(&Flow{Stream: position.Stream{Topic: rigTopic, BrokerID: log.ID}}, position.Checkpoint{Position: from}, end, func(bool) {})
+	return &Flow{Stream: position.Stream{Topic: rigTopic, BrokerID: log.ID}}
+}
+
+func (r *fetchRig) start(from position.Position, end int64) *Cursor {
+	c := NewCursor(r.newFlow(), position.Checkpoint{Position: from}, end, func(bool) {})
 	r.fetcher.Start(c)
 	return c
 }

@@ -54,16 +54,15 @@ type fetcher struct {
 }
 
 func newFetcher(connection []kgo.Opt, limits config.Limits, q *queue, dog *watchdog.Watchdog) (*fetcher, error) {
-	connection = slices.Concat(connection, []kgo.Opt{kgo.MaxDecompressBatchBytes(int(limits.DecompressedBytes))})
-	client, err := kgo.NewClient(connection...)
+	memory := &fetchMemory{queue: q}
+	client, err := kgo.NewClient(slices.Concat(connection, []kgo.Opt{
+		kgo.MaxDecompressBatchBytes(int(limits.DecompressedBytes)), memory.decompressor.option(),
+	})...)
 	if err != nil {
 		return nil, err
 	}
-	f := &fetcher{
-		Client: client, connection: connection, queue: q, watchdog: dog, started: map[TopicPartition]bool{},
-		// A client's own decompressor is the only one that keeps to a limit.
-		memory: newFetchMemory(q, client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)),
-	}
+	memory.decompressor.adopt(client)
+	f := &fetcher{Client: client, connection: connection, queue: q, memory: memory, watchdog: dog, started: map[TopicPartition]bool{}}
 	f.ctx, f.stop = context.WithCancel(context.Background())
 	return f, nil
 }

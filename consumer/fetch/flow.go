@@ -8,6 +8,7 @@ import (
 
 // Flow is the records of a topic that are batched together and go the same way.
 // A partition has at most one live cursor in a flow, and may have others in other flows.
+// A flow is in one pipeline at a time.
 type Flow struct {
 	Stream position.Stream
 	// Tables counts the tables that each record goes to, and Columns all their columns.
@@ -16,8 +17,9 @@ type Flow struct {
 	Process func(context.Context, *Batch) error
 
 	// The rest is guarded by the queue's lock.
-	// live has the cursors that have started and not stopped, by partition.
-	live map[int32]*Cursor
+	// ready lists the cursors with waiting records, longest waiting first.
+	ready []*Cursor
+	pace  pace
 	// queuedBytes is the flow's part of the queue's bytes.
 	queuedBytes int
 	limit       sizeLimit

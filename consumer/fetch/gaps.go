@@ -3,14 +3,11 @@ package fetch
 import (
 	"cmp"
 	"context"
-	"errors"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"oncesink/internal/kafka"
@@ -147,55 +144,21 @@ func (g *gapProber) crossGaps(ctx context.Context, cursors []*Cursor) {
 // throttling, or waiting for tiered storage, gives one too.
 func (g *gapProber) gapEnd(ctx context.Context, c *Cursor, offset, goal int64) (int64, error) {
 	for size := int32(minFetchBytes); offset < goal; size = min(4*size, maxProbeBytes) {
-		p, next, err := g.probe(ctx, c, offset, size, true)
+		found, err := g.probe(ctx, c, offset, size, true)
 		if err != nil {
 			return offset, err
 		}
-		goal = min(goal, p.LastStableOffset)
-		if next == offset && offset < goal {
+		goal = min(goal, found.logEnd)
+		if !found.record && found.next == offset && offset < goal {
 			// The next batch may be an open transaction's, which only an uncommitted read shows.
-			if p, next, err = g.probe(ctx, c, offset, minFetchBytes, false); err != nil {
+			if found, err = g.probe(ctx, c, offset, minFetchBytes, false); err != nil {
 				return offset, err
 			}
 		}
-		if len(p.Records) > 0 {
-			return max(offset, min(p.Records[0].Offset, goal)), nil
+		if found.record || found.next == offset {
+			return max(offset, min(found.next, goal)), nil
 		}
-		if next == offset {
-			break
-		}
-		offset = max(offset, min(next, goal))
+		offset = max(offset, min(found.next, goal))
 	}
 	return offset, nil
-}
-
-// probe fetches a cursor's partition at an offset, and returns the answer and the offset after it.
-func (g *gapProber) probe(ctx context.Context, c *Cursor, offset int64, size int32, committed bool) (p kgo.FetchPartition, next int64, err error) {
-	leader, epoch, err := g.leaders.PartitionLeader(c.Stream.Topic, c.Start.Partition)
-	if err != nil || leader < 0 {
-		return p, offset, errors.Join(ErrNoLeader, err)
-	}
-	opts := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: offset}
-	partition := kmsg.NewFetchRequestTopicPartition()
-	partition.Partition, partition.CurrentLeaderEpoch = c.Start.Partition, epoch
-	partition.FetchOffset, partition.PartitionMaxBytes = offset, size
-	req := kmsg.NewPtrFetchRequest()
-	req.MaxBytes = math.MaxInt32
-	req.Topics = []kmsg.FetchRequestTopic{{
-		Topic: c.Stream.Topic, TopicID: c.Stream.BrokerID, Partitions: []kmsg.FetchRequestTopicPartition{partition},
-	}}
-	if committed {
-		req.IsolationLevel, opts.IsolationLevel = 1, kgo.ReadCommitted()
-	}
-	resp, err := req.RequestWith(ctx, g.fetcher.Client.Broker(int(leader)))
-	if err != nil {
-		return p, offset, err
-	}
-	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
-		return p, offset, errors.New("the broker left the partition out of its answer")
-	}
-	// The client's decompressor keeps to limits.decompressed_batch_bytes.
-	decompressor := g.fetcher.Client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
-	p, next = kgo.ProcessFetchPartition(opts, &resp.Topics[0].Partitions[0], decompressor, nil)
-	return p, next, p.Err
 }

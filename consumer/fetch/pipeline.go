@@ -25,7 +25,7 @@ type Pipeline struct {
 
 // Start starts a pipeline with no cursors.
 func Start(ctx context.Context, cfg *config.Config, connection []kgo.Opt, dog *watchdog.Watchdog) (*Pipeline, error) {
-	q := newQueue(cfg.Batch)
+	q := newQueue(cfg.Batch, cfg.Postgres)
 	f, err := newFetcher(connection, cfg.Limits, q, dog)
 	if err != nil {
 		return nil, err
@@ -33,22 +33,36 @@ func Start(ctx context.Context, cfg *config.Config, connection []kgo.Opt, dog *w
 	// The batches in hand outlive the signal that ends ctx.
 	writeCtx, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
-	for range cfg.Postgres.Writers {
-		running.Go(func() {
-			for b := q.take(); b != nil; b = q.take() {
+	running.Go(func() {
+		for b := q.take(); b != nil; b = q.take() {
+			running.Go(func() {
 				work := dog.NewTask("a batch of topic "+b.Stream.Topic, b.Tables)
 				work.Begin()
+				defer work.End()
 				q.finish(b, b.Process(writeCtx, b))
-				work.End()
-			}
-		})
-	}
+			})
+		}
+	})
 	return &Pipeline{queue: q, fetcher: f, Drain: func() {
 		defer abandon()
 		defer time.AfterFunc(drainTimeout, abandon).Stop()
 		q.close()
 		f.close()
 		running.Wait()
+		q.empty()
 		f.Client.Close()
 	}}, nil
+}
+
+// batchCopies counts what is held of a batch that is being written: records, rows, and a statement.
+const batchCopies = 3
+
+// Memory returns what a pipeline's queue and batches take when all are full.
+func Memory(cfg *config.Config) int64 {
+	batch := batchCopies * int64(cfg.Batch.MaxBytes)
+	memory := int64(queueCapacity(cfg.Batch)) + int64(cfg.Postgres.Writers)*batch
+	if len(cfg.Routes) > 1 || HasPatterns(cfg.Routes) {
+		memory += reserveBytes + int64(cfg.Postgres.MostWriters()-cfg.Postgres.Writers)*batch/smallBatchRatio
+	}
+	return memory
 }

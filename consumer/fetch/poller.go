@@ -36,6 +36,8 @@ type poller struct {
 	// assigned, so whatever a poll returns belongs to the cursor that is listed there.
 	assigned map[TopicPartition]*assignment
 	topicIDs map[string][16]byte
+	// mixed is set while the cursors are of more than one flow.
+	mixed bool
 	// blockedSince is when the poller began to wait for room, or zero while it polls.
 	blockedSince time.Time
 }
@@ -73,7 +75,6 @@ func newPoller(f *fetcher, l *lane) (p *poller, err error) {
 
 // run fetches until ctx ends, or the poller has had no cursor for a while.
 func (p *poller) run(ctx context.Context) {
-	defer p.client.Close()
 	p.budget.open(p.client)
 	defer p.budget.close()
 	gaps := &gapProber{fetcher: p.fetcher, leaders: p.client, lastRound: time.Now()}
@@ -83,6 +84,7 @@ func (p *poller) run(ctx context.Context) {
 	lastUsed, lastFetched := time.Now(), time.Now()
 	for ctx.Err() == nil {
 		turn.Begin()
+		p.budget.heartbeat()
 		p.reassign(p.fetcher.takePending(p))
 		if len(p.assigned) > 0 {
 			lastUsed = time.Now()
@@ -145,6 +147,17 @@ func (p *poller) reassign(pending []*Cursor) {
 	if len(add) > 0 {
 		p.client.AddConsumePartitions(add)
 	}
+	if len(remove)+len(add) > 0 {
+		p.mixed = p.countFlows() > 1
+	}
+}
+
+func (p *poller) countFlows() int {
+	flows := map[*Flow]bool{}
+	for _, a := range p.assigned {
+		flows[a.Flow] = true
+	}
+	return len(flows)
 }
 
 func (p *poller) unassign(a *assignment) {
@@ -234,6 +247,7 @@ func (p *poller) poll(ctx context.Context) (fetched bool) {
 		defer cancel()
 		p.sleep(ctx, quietFor)
 	})
+	began := time.Now()
 	fetches := p.client.PollFetches(ctx)
 	cancel()
 	waker.Wait() // or it might take a signal that is meant for the next poll
@@ -245,7 +259,7 @@ func (p *poller) poll(ctx context.Context) (fetched bool) {
 			}
 		}
 	}
-	p.budget.polled()
+	p.budget.polled(began)
 	return fetched
 }
 
@@ -262,9 +276,14 @@ func (p *poller) deliver(topic kgo.FetchTopic, fetched kgo.FetchPartition) {
 			}
 		}
 	case a == nil:
+	case errors.Is(fetched.Err, errOverBudget):
+		// The client asks again.
 	case errors.Is(fetched.Err, kerr.UnknownTopicID), Recreated(a.Stream.BrokerID, topic.TopicID):
 		p.forget(topic.Topic)
 	default:
+		if p.mixed {
+			detachUncompressed(fetched.Records)
+		}
 		p.queue.put(a.Cursor, fetched.Records, fetched.LastStableOffset, explainFetch(fetched.Err))
 	}
 }

@@ -14,26 +14,34 @@ import (
 )
 
 // queue holds fetched records by partition, and cuts them into batches that can
-// be written side by side.
+// be written side by side. Its lock guards its flows, cursors and batches too.
 type queue struct {
 	limits config.Batch
 
-	mu sync.Mutex
-	// work wakes writers.
-	work sync.Cond
+	mu      sync.Mutex
+	writers writers
+	// work wakes take, and progress the batches that wait for their turn.
+	work, progress sync.Cond
 	// awaitingRoom holds the signals of the pollers that have a cursor with no room.
 	awaitingRoom map[wake.Signal]bool
-	// ready lists the cursors with waiting records, longest waiting first.
-	ready []*Cursor
+	// live has the cursors that have started and not stopped.
+	live map[flowPartition]*Cursor
+	// turns lists the flows with waiting records, longest without a batch first.
+	turns []*Flow
 	// bytes is the memory that the flows' records take, and holders counts the flows that have any.
 	bytes, holders int
 	linger         *time.Timer
 	closed         bool
 }
 
-func newQueue(limits config.Batch) *queue {
-	q := &queue{limits: limits, awaitingRoom: map[wake.Signal]bool{}}
-	q.work.L = &q.mu
+type flowPartition struct {
+	flow      *Flow
+	partition int32
+}
+
+func newQueue(limits config.Batch, postgres config.Postgres) *queue {
+	q := &queue{limits: limits, writers: newWriters(postgres), awaitingRoom: map[wake.Signal]bool{}, live: map[flowPartition]*Cursor{}}
+	q.work.L, q.progress.L = &q.mu, &q.mu
 	q.linger = time.AfterFunc(time.Hour, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
@@ -51,6 +59,17 @@ func (q *queue) close() {
 	q.work.Broadcast()
 }
 
+// empty drops the records that are left in a closed queue, so that their flows can go into another.
+func (q *queue) empty() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for len(q.turns) > 0 {
+		c := q.turns[0].ready[0]
+		q.consume(c, len(c.waiting), c.waitingBytes)
+	}
+}
+
+// State returns a cursor's progress.
 func (q *queue) State(c *Cursor) CursorState {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -66,13 +85,11 @@ func (q *queue) open(c *Cursor) {
 	if c.Stopped {
 		return
 	}
-	if earlier := c.live[c.Start.Partition]; earlier != nil {
+	at := flowPartition{c.Flow, c.Start.Partition}
+	if earlier := q.live[at]; earlier != nil {
 		q.stopLocked(earlier, nil)
 	}
-	if c.live == nil {
-		c.live = map[int32]*Cursor{}
-	}
-	c.live[c.Start.Partition] = c
+	q.live[at] = c
 	if c.Start.Offset >= c.End {
 		q.stopLocked(c, nil)
 	}
@@ -124,7 +141,10 @@ func (q *queue) add(c *Cursor, records []*kgo.Record, size int, atEnd bool, err 
 	if len(records) > 0 {
 		if len(c.waiting) == 0 {
 			c.waitingSince = time.Now()
-			q.ready = append(q.ready, c)
+			if len(c.ready) == 0 {
+				q.turns = append(q.turns, c.Flow)
+			}
+			c.ready = append(c.ready, c)
 			if c.Unfinished == 0 {
 				c.Reached = records[0].Timestamp
 			}
@@ -156,8 +176,8 @@ func (q *queue) stopLocked(c *Cursor, cause error) {
 		return
 	}
 	c.Stopped, c.Cause = true, cause
-	if c.live[c.Start.Partition] == c {
-		delete(c.live, c.Start.Partition)
+	if at := (flowPartition{c.Flow, c.Start.Partition}); q.live[at] == c {
+		delete(q.live, at)
 	}
 	q.consume(c, len(c.waiting), c.waitingBytes)
 	c.notify(true)
@@ -170,7 +190,10 @@ func (q *queue) consume(c *Cursor, n, size int) {
 	q.charge(c.Flow, -size-n*recordOverhead)
 	if len(c.waiting) == 0 {
 		c.waiting = nil
-		q.ready = slices.DeleteFunc(q.ready, func(other *Cursor) bool { return other == c })
+		c.ready = slices.DeleteFunc(c.ready, func(other *Cursor) bool { return other == c })
+	}
+	if len(c.ready) == 0 {
+		q.turns = slices.DeleteFunc(q.turns, func(other *Flow) bool { return other == c.Flow })
 	}
 }
 
@@ -185,116 +208,4 @@ func (q *queue) AwaitBatches(ctx context.Context, c *Cursor) {
 		case <-ctx.Done():
 		}
 	}
-}
-
-// take waits for a batch. It returns nil once the queue is closed.
-func (q *queue) take() *Batch {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for !q.closed {
-		if cursors := q.pick(); cursors != nil {
-			q.work.Signal() // there may be more
-			return q.cut(cursors)
-		}
-		q.work.Wait()
-	}
-	return nil
-}
-
-// pick chooses the partitions of the next batch. Those with no batch under way
-// come first. Failing that, a well-filled batch may follow one that is being
-// written, and be decoded meanwhile.
-func (q *queue) pick() []*Cursor {
-	for unfinished := range 2 {
-		at := slices.IndexFunc(q.ready, func(c *Cursor) bool { return c.Unfinished == unfinished })
-		if at < 0 {
-			continue
-		}
-		first := q.ready[at]
-		var cursors []*Cursor
-		records, size := 0, 0
-		for _, c := range q.ready[at:] {
-			// With one previous batch for all its partitions, a batch waits for nothing else.
-			if c.Unfinished == unfinished && c.last == first.last && c.Flow == first.Flow {
-				cursors = append(cursors, c)
-				records, size = records+len(c.waiting), size+c.waitingBytes
-			}
-		}
-		if 2*records >= q.maxRecords(first) || 2*size >= int(q.limits.MaxBytes) || q.bytes >= q.capacity() {
-			return cursors
-		}
-		if unfinished == 0 {
-			wait := q.limits.Linger - time.Since(first.waitingSince)
-			if wait <= 0 {
-				return cursors
-			}
-			q.linger.Reset(wait)
-		}
-	}
-	return nil
-}
-
-// cellBytes is what a typical column takes in a row, even where the record leaves it to its default.
-const cellBytes = 12
-
-// maxRecords keeps a batch's rows within its bytes too: the smallest record makes a whole row of a wide table.
-func (q *queue) maxRecords(c *Cursor) int {
-	return min(c.limit.limit(q.limits.MaxRecords), 1+int(q.limits.MaxBytes)/(1+cellBytes*c.Columns))
-}
-
-// cut takes waiting records from the cursors until the batch is full.
-func (q *queue) cut(cursors []*Cursor) *Batch {
-	b := &Batch{Flow: cursors[0].Flow, previous: cursors[0].last, began: time.Now(), marked: make(chan struct{}), done: make(chan struct{})}
-	records, bytes := q.maxRecords(cursors[0]), int(q.limits.MaxBytes)
-	for _, c := range cursors {
-		n, size := 0, 0
-		b.Records = slices.Grow(b.Records, min(len(c.waiting), records))
-		for ; n < len(c.waiting) && n < records && size < bytes; n++ {
-			size += payloadSize(c.waiting[n])
-			// A control record only moves the position.
-			if !c.waiting[n].Attrs.IsControl() {
-				b.Records = append(b.Records, c.waiting[n])
-			}
-		}
-		if n == 0 {
-			break
-		}
-		records, bytes = records-n, bytes-size
-		final := c.waiting[n-1]
-		to := after(final)
-		b.Cursors = append(b.Cursors, c)
-		b.Advances = append(b.Advances, position.Advance{From: c.CheckpointAt(c.taken), To: to})
-		b.reached = append(b.reached, final.Timestamp)
-		c.taken, c.last = to, b
-		c.Unfinished++
-		q.consume(c, n, size)
-	}
-	return b
-}
-
-// finish ends a batch. A failure stops all of its cursors.
-func (q *queue) finish(b *Batch, err error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for i, c := range b.Cursors {
-		c.Unfinished--
-		if c.last == b {
-			c.last = nil
-		}
-		if err != nil {
-			q.stopLocked(c, err)
-			continue
-		}
-		c.Stored, c.Reached = b.Advances[i].To, b.reached[i]
-		c.notify(false)
-		q.stopIfDrained(c)
-	}
-	if b.previous == nil || b.previous.err == nil { // or else the error is not this batch's own
-		b.limit = b.limit.after(len(b.Records), time.Since(b.began), err)
-	}
-	b.DoneMarking()
-	b.err, b.previous, b.Records = err, nil, nil
-	close(b.done)
-	q.signalRoom()
-	q.work.Signal()
 }

@@ -21,13 +21,11 @@ func (q *queue) capacity() int { return queueCapacity(q.limits) }
 func (q *queue) ceiling() int { return q.capacity() + reserveBytes }
 
 // hasRoom reports whether a cursor may be given more records. If not, changed is sent when that may be different.
-//
-// One flow alone may fill the queue. Once it is full, only flows that hold less than an equal share have room.
 // A cursor on trial has none until what it was given is stored.
 func (q *queue) hasRoom(c *Cursor, onTrial bool, changed wake.Signal) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	room := q.bytes < q.capacity() || q.bytes < q.ceiling() && c.queuedBytes < q.capacity()/q.holders
+	room := !q.fullFor(c.Flow)
 	if onTrial && (len(c.waiting) > 0 || c.Unfinished > 0) {
 		room = false
 	}
@@ -35,6 +33,12 @@ func (q *queue) hasRoom(c *Cursor, onTrial bool, changed wake.Signal) bool {
 		q.awaitingRoom[changed] = true
 	}
 	return room
+}
+
+// fullFor reports whether a flow has all that it may. One flow alone may fill the
+// queue. Once it is full, only flows that hold less than an equal share have room.
+func (q *queue) fullFor(flow *Flow) bool {
+	return q.bytes >= q.ceiling() || q.bytes >= q.capacity() && flow.queuedBytes >= q.capacity()/q.holders
 }
 
 // headroom returns the bytes that the queue is below its ceiling.

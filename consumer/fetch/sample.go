@@ -64,7 +64,7 @@ func (r *Reader) readUpTo(ctx context.Context, ranges []Range, count int) (kept 
 	err = r.Read(ctx, ranges, func(records []*kgo.Record) error {
 		for _, record := range records {
 			kept = append(kept, detached(record))
-			if room -= len(record.Key) + len(record.Value); room <= 0 || len(kept) == count {
+			if room -= payloadSize(record) + recordOverhead; room <= 0 || len(kept) == count {
 				return errEnough
 			}
 		}
@@ -74,16 +74,4 @@ func (r *Reader) readUpTo(ctx context.Context, ranges []Range, count int) (kept 
 		err = nil
 	}
 	return kept, kafka.Explain(err)
-}
-
-// detached copies a record, which would otherwise keep its whole fetch in memory.
-func detached(record *kgo.Record) *kgo.Record {
-	c := &kgo.Record{
-		Topic: record.Topic, Partition: record.Partition, Offset: record.Offset, LeaderEpoch: record.LeaderEpoch,
-		Timestamp: record.Timestamp, Key: slices.Clone(record.Key), Value: slices.Clone(record.Value),
-	}
-	for _, header := range record.Headers {
-		c.Headers = append(c.Headers, kgo.RecordHeader{Key: header.Key, Value: slices.Clone(header.Value)})
-	}
-	return c
 }
