@@ -32,6 +32,8 @@ type Batch struct {
 	// The rest is guarded by the queue's lock.
 	stage stage
 	slot  slot
+	// granted is when the batch got its writer.
+	granted time.Time
 	// ranLong is set by clock, once the batch has taken too long to decode or to write.
 	ranLong bool
 	clock   *time.Timer

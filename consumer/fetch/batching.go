@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// smallBatchRatio is how much smaller than a full batch an extra writer's is.
+	// smallBatchRatio is how much smaller than a full batch an extra writer's is, at least.
 	smallBatchRatio = 8
 	// cellBytes is what a typical column takes in a row, even where the record leaves it to its default.
 	cellBytes = 12
@@ -100,6 +100,7 @@ func (q *queue) batchLimits(flow *Flow, s slot) (records, bytes int) {
 	records, bytes = q.limits.MaxRecords, int(q.limits.MaxBytes)
 	if s == smallSlot {
 		records, bytes = max(records/smallBatchRatio, 1), max(bytes/smallBatchRatio, 1)
+		records = min(records, max(flow.extraRecords, leastExtraRecords))
 	}
 	return min(flow.limit.limit(records), 1+bytes/(1+cellBytes*flow.Columns)), bytes
 }
@@ -164,10 +165,11 @@ func (q *queue) finish(b *Batch, err error) {
 	if b.previousErr() == nil { // or else the error is not this batch's own
 		b.limit = b.limit.after(len(b.Records), time.Since(b.began), err)
 	}
-	b.err, b.previous, b.Records = err, nil, nil
+	b.err = err
 	if wasAhead := q.writers.end(b); wasAhead != nil {
 		q.charge(wasAhead.Flow, -wasAhead.bytes)
 	}
+	b.previous, b.Records = nil, nil
 	close(b.done)
 	q.signalRoom()
 	q.advance()

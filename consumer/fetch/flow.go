@@ -20,6 +20,8 @@ type Flow struct {
 	// ready lists the cursors with waiting records, longest waiting first.
 	ready []*Cursor
 	pace  pace
+	// extraRecords is what the flow would write in extraRun, by its last batch.
+	extraRecords int
 	// queuedBytes is the flow's part of the queue's bytes.
 	queuedBytes int
 	limit       sizeLimit

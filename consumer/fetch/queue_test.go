@@ -338,6 +338,30 @@ func TestNoNumberOfSlowFlowsKeepsAQuickOneFromRoomOrAWriter(t *testing.T) {
 	}
 }
 
+func TestAnExtraWritersBatchIsSizedToEndSoon(t *testing.T) {
+	q := newDefaultQueue(t, 8<<20)
+	q.limits.MaxRecords = 8000
+	busyFlow(q, 2, 8000, 1)
+	for _, b := range beginAll(q) {
+		q.ranLong(b)
+	}
+	busyFlow(q, 1, 3000, 1)
+	for _, step := range []struct {
+		records int
+		took    time.Duration
+	}{{100, -time.Hour}, {1000, time.Hour}, {100, 0}} {
+		q.mu.Lock()
+		b := q.next()
+		q.mu.Unlock()
+		b.DoneMarking()
+		if n := len(b.Records); n != step.records {
+			t.Fatalf("a batch of %d records, want %d", n, step.records)
+		}
+		b.granted = time.Now().Add(-step.took)
+		q.finish(b, nil)
+	}
+}
+
 func TestTheQueueHasRoomForALargeBatch(t *testing.T) {
 	q := newDefaultQueue(t, 64<<20)
 	if c := busyFlow(q, 1, 64, 1<<20)[0]; !q.hasRoom(c, false, wake.NewSignal()) || len(beginAll(q)[0].Records) != 64 {

@@ -7,8 +7,14 @@ import (
 	"oncesink/config"
 )
 
-// longRun is how long a batch may decode, or write, before it no longer counts against other flows.
-const longRun = 200 * time.Millisecond
+const (
+	// longRun is how long a batch may decode, or write, before it no longer counts against other flows.
+	longRun = 200 * time.Millisecond
+	// extraRun is how long an extra writer's batch should take, so that one soon comes free however many flows are slow.
+	extraRun = 2 * longRun
+	// leastExtraRecords is the size of such a batch until a flow has shown that it can write more in that time.
+	leastExtraRecords = 100
+)
 
 // pace is what a flow's latest batches have shown.
 type pace int
@@ -146,6 +152,7 @@ func (w *writers) grant() {
 		}
 		b := w.waiting[next]
 		b.stage, w.waiting = writing, slices.Delete(w.waiting, next, next+1)
+		b.granted = time.Now()
 		b.clock.Reset(w.longRun)
 	}
 }
@@ -158,6 +165,9 @@ func (w *writers) end(b *Batch) (wasAhead *Batch) {
 			wasAhead = w.unfinished[at]
 			wasAhead.slot = fullSlot
 		}
+	}
+	if b.err == nil && b.stage == writing {
+		b.extraRecords = int(float64(len(b.Records)) * float64(extraRun) / float64(max(time.Since(b.granted), time.Millisecond)))
 	}
 	if b.err == nil && !slices.ContainsFunc(w.unfinished, func(other *Batch) bool { return other.Flow == b.Flow && other.ranLong }) {
 		b.pace = quick
