@@ -35,7 +35,8 @@ func poolConfig(cfg config.Postgres) (*pgxpool.Config, error) {
 		verifyOtherMachines(&conn.Config)
 	}
 	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
-	conn.RuntimeParams["client_encoding"] = "UTF8"
+	// Poolers pass these two on. Without the second, a time that is read outside a transaction would not parse.
+	conn.RuntimeParams["client_encoding"], conn.RuntimeParams["DateStyle"] = "UTF8", "ISO"
 	if conn.RuntimeParams["application_name"] == "" {
 		conn.RuntimeParams["application_name"] = "oncesink"
 	}
