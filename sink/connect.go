@@ -29,13 +29,14 @@ func poolConfig(cfg config.Postgres) (*pgxpool.Config, error) {
 		// The error's own text repeats the URL.
 		return nil, catalog.Unsuitable("postgres.url is not a valid connection string, or names a certificate file that cannot be read")
 	}
-	pool.MaxConns = int32(cfg.Writers + spareConnections)
+	pool.MaxConns = int32(cfg.MostWriters() + spareConnections)
 	conn := pool.ConnConfig
 	if !setsSSLMode(string(cfg.URL)) {
 		verifyOtherMachines(&conn.Config)
 	}
 	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
-	conn.RuntimeParams["client_encoding"] = "UTF8"
+	// Poolers pass these two on. Without the second, a time that is read outside a transaction would not parse.
+	conn.RuntimeParams["client_encoding"], conn.RuntimeParams["DateStyle"] = "UTF8", "ISO"
 	if conn.RuntimeParams["application_name"] == "" {
 		conn.RuntimeParams["application_name"] = "oncesink"
 	}

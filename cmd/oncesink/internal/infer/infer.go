@@ -73,6 +73,8 @@ type study struct {
 	changes changeMarks
 	// keyGiven is set where the user named the key.
 	keyGiven bool
+	// extensions are those that the types of a new table come from.
+	extensions []string
 	// usable are the positions of the records that decode.
 	usable []int
 }
