@@ -76,18 +76,22 @@ func explainConnect(err error) error {
 			"or add sslmode=verify-ca&sslrootcert=CA_FILE to verify only its authority", name}
 	}
 	if authority, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		return &refusedError{"the server's certificate is from an unknown authority; add sslrootcert=CA_FILE to postgres.url" + optOut, authority}
+		return &refusedError{"the server's certificate is from an unknown authority; " +
+			"add sslrootcert=CA_FILE to postgres.url" + optOut, authority}
 	}
 	if invalid, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return &refusedError{"the server's certificate is not valid; renew it, or give postgres.url the right sslrootcert" + optOut, invalid}
+		return &refusedError{"the server's certificate is not valid; renew it, " +
+			"or give postgres.url the right sslrootcert" + optOut, invalid}
 	}
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
 		switch {
 		// PgBouncer has one code for all its refusals.
 		case answer.Code == pg.CodeWrongPassword, strings.Contains(answer.Message, "authentication failed"):
-			return &refusedError{"the server refused the credentials; check the user and its password or certificate in postgres.url", answer}
+			return &refusedError{"the server refused the credentials; " +
+				"check the user and its password or certificate in postgres.url", answer}
 		case answer.Code == pg.CodeNotAuthorized:
-			return &refusedError{"the server does not admit this user; check the user, sslmode, sslcert and sslkey in postgres.url against pg_hba.conf", answer}
+			return &refusedError{"the server does not admit this user; " +
+				"check the user, sslmode, sslcert and sslkey in postgres.url against pg_hba.conf", answer}
 		}
 		return err
 	}
@@ -97,7 +101,8 @@ func explainConnect(err error) error {
 	switch text := err.Error(); {
 	case inTheClear:
 	case strings.Contains(text, "server refused TLS connection"):
-		return &refusedError{"the server offers no TLS; turn it on, or add sslmode=disable to postgres.url to connect unencrypted", failed.Unwrap()}
+		return &refusedError{"the server offers no TLS; turn it on, " +
+			"or add sslmode=disable to postgres.url to connect unencrypted", failed.Unwrap()}
 	case strings.Contains(text, "remote error: tls"):
 		return &refusedError{"the server refused the TLS handshake; check sslcert and sslkey in postgres.url", failed.Unwrap()}
 	}

@@ -96,7 +96,8 @@ func TestARefusalByTheDefaultSSLModeSaysWhatToWrite(t *testing.T) {
 	if err := secure.Exec(t.Context(), "create role oncesink login"); err != nil {
 		t.Fatal(err)
 	}
-	certificates := fmt.Sprintf("user=oncesink&sslrootcert=%s&sslcert=%s&sslkey=%s", named.File, named.Client.CertFile, named.Client.KeyFile)
+	certificates := fmt.Sprintf("user=oncesink&sslrootcert=%s&sslcert=%s&sslkey=%s",
+		named.File, named.Client.CertFile, named.Client.KeyFile)
 	for _, c := range []struct {
 		server      *testservers.Postgres
 		query, want string

@@ -171,7 +171,7 @@ const (
 	sharedLockSQL    = `select pg_advisory_xact_lock_shared(hashtextextended($1, 0))`
 )
 
-// exclusively returns an opening that makes transactions with the same name take turns.
+// exclusively returns an opening that makes transactions with the same name run one at a time.
 func exclusively(name string) *pgx.Batch {
 	var batch pgx.Batch
 	batch.Queue(exclusiveLockSQL, "oncesink "+name)

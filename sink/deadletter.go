@@ -98,7 +98,8 @@ func settleRetried(ctx context.Context, conn *pgx.Conn, t *catalog.Table, retrie
 	var changes pgx.Batch
 	changes.Queue(`delete from oncesink.dead_letters where id = any($1::bigint[])`, slice.Map(slices.Collect(maps.Values(open)), id))
 	changes.Queue(rejectedAgainSQL, t.Route.Name, slice.Map(again, id), slice.Map(again, func(l Letter) string { return l.Code }),
-		slice.Map(again, func(l Letter) string { return l.Column }), slice.Map(again, func(l Letter) string { return pg.Storable(l.Reason) }))
+		slice.Map(again, func(l Letter) string { return l.Column }),
+		slice.Map(again, func(l Letter) string { return pg.Storable(l.Reason) }))
 	return fresh, conn.SendBatch(ctx, &changes).Close()
 }
 

@@ -124,7 +124,8 @@ func (ins *inserter) dryRunScript(layout row.Layout, set rowsql.Set) dryRunScrip
 	if ins.mayChangeKeys() {
 		own := ins.stored.ownProbe()
 		script.StoredSQL = fmt.Sprintf(`exists(select from (select %s from (select %s) as input) as wanted
-			where exists(select from %s as stored where %s offset 0))`, rowsql.KeySelection(ins.Key), strings.Join(key, ", "), own.table, own.condition)
+			where exists(select from %s as stored where %s offset 0))`,
+			rowsql.KeySelection(ins.Key), strings.Join(key, ", "), own.table, own.condition)
 	}
 	return script
 }

@@ -28,7 +28,8 @@ func TestRefusingEveryRowPutsNoErrorForEachInTheServersLog(t *testing.T) {
 		{"parser", "create extension ltree;" + table + "v ltree)", "", "42601,v", "refused"},
 		{"second unique", table + "v text unique); insert into t values (-1, 'hunter 2')", ", key: [id]", "23505,v", "t_v_key"},
 		{"trigger", table + "v text);" + trigger("before", "raise 'not %', new.v"), "", `P0001,""`, "trigger"},
-		{"trigger's code", table + "v text);" + trigger("after", "raise 'not %', new.v using errcode = 'U0001'"), "", `U0001,""`, "trigger"},
+		{"trigger's code", table + "v text);" + trigger("after", "raise 'not %', new.v using errcode = 'U0001'"),
+			"", `U0001,""`, "trigger"},
 		{"trigger's value", table + "v text not null);" + trigger("before", "new.v = null"), "", "23502,v", "NOT NULL"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -50,7 +51,8 @@ func TestRefusingEveryRowPutsNoErrorForEachInTheServersLog(t *testing.T) {
 					t.Errorf("the cause is %q", cause)
 				}
 			}
-			f.want("select code, column_name, count(*) from oncesink.dead_letters group by 1, 2", fmt.Sprintf("(%s,%d)", c.want, batches*size))
+			f.want("select code, column_name, count(*) from oncesink.dead_letters group by 1, 2",
+				fmt.Sprintf("(%s,%d)", c.want, batches*size))
 			// The first batch may fail as a COPY, as an INSERT, in its first chunk and in that chunk's first piece.
 			if log := server.Log()[logged:]; strings.Count(log, "ERROR:") > 4 {
 				t.Errorf("the server logged %d errors:\n%.2000s", strings.Count(log, "ERROR:"), log)
@@ -64,7 +66,8 @@ func TestADryRunGivesTheVerdictsOfWritingOneRecordAtATime(t *testing.T) {
 	const types = "create extension citext; create domain code as text check (value <> 'x'); create type mood as enum ('a', 'b', 'A');"
 	const columns = "n int not null check (n <> 2), v varchar(2) default 'd' unique, c code, m mood, j jsonb"
 	const guarded = "create table t(id text primary key, " + columns + ");"
-	const byN = "create table t(id text, n int check (n <> 2), v varchar(2), c code, m mood, j jsonb) partition by list (n); create index on t(id);" +
+	const byN = "create table t(id text, n int check (n <> 2), v varchar(2), c code, m mood, j jsonb) " +
+		"partition by list (n); create index on t(id);" +
 		"create table t_0 partition of t for values in (0, 1, 2, 3); create unique index on t_0(v);"
 	const dropOrRaise = "if new.n = 1 then return null; elsif new.n = 3 then raise 'no %', new.id; end if"
 	for name, c := range map[string]struct{ sql, route string }{
@@ -125,7 +128,8 @@ func TestADryRunGivesTheVerdictsOfWritingOneRecordAtATime(t *testing.T) {
 func TestADryRunTakesColumnsOfAnyName(t *testing.T) {
 	t.Parallel()
 	server := testservers.NewPostgres(t, testservers.PostgresOptions{Local: true})
-	f := newFixtureAt(t, server.URL, `create table t(n int primary key, keys int check (keys <> 50), dry_run text, "a'b\$$ {{.}}" varchar(1));`+
+	f := newFixtureAt(t, server.URL, `create table t(n int primary key, keys int check (keys <> 50),
+		dry_run text, "a'b\$$ {{.}}" varchar(1));`+
 		trigger("before", "null"))
 	values := make([]string, 1000)
 	for i := range values {

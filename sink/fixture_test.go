@@ -76,7 +76,8 @@ func (f *fixture) rows(table string) string {
 
 func (f *fixture) config(route string) *config.Config {
 	f.t.Helper()
-	cfg, err := config.Parse(fmt.Appendf(nil, "kafka: {brokers: [127.0.0.1:1], group: g}\npostgres: {url: %q}\nroutes: [{topic: events, %s}]", f.url, route))
+	const yaml = "kafka: {brokers: [127.0.0.1:1], group: g}\npostgres: {url: %q}\nroutes: [{topic: events, %s}]"
+	cfg, err := config.Parse(fmt.Appendf(nil, yaml, f.url, route))
 	f.check(err)
 	return cfg
 }

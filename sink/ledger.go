@@ -46,9 +46,14 @@ func (l *ledger) prepare(ctx context.Context, db *DB) error {
 }
 
 // entryColumns returns the table's columns that an entry holds, and their names in the ledger.
-func entryColumns(h catalog.SpaceTable, places []catalog.PartitionColumn) (inTable, inLedger []string) {
-	return slices.Concat(h.LedgerOrder, slice.Map(places, func(p catalog.PartitionColumn) string { return p.Column })),
-		slices.Concat(slice.Map(slice.Indexes(len(h.LedgerOrder)), catalog.LedgerKey), slice.Map(places, catalog.PartitionColumn.LedgerColumn))
+func entryColumns(h catalog.SpaceTable, partitioning []catalog.PartitionColumn) (inTable, inLedger []string) {
+	for i, name := range h.LedgerOrder {
+		inTable, inLedger = append(inTable, name), append(inLedger, catalog.LedgerKey(i))
+	}
+	for _, p := range partitioning {
+		inTable, inLedger = append(inTable, p.Column), append(inLedger, p.LedgerColumn())
+	}
+	return inTable, inLedger
 }
 
 // entries returns the part of complete rows that the ledger takes, and its columns there.
@@ -72,16 +77,17 @@ func (l *ledger) copyEntries(ctx context.Context, conn *pgx.Conn, set rowsql.Set
 }
 
 // firstOfEachKeySQL is a subquery of one row a key, in key order. Ties go to the lowest of the column first, if any.
-func firstOfEachKeySQL(h catalog.SpaceTable, places []catalog.PartitionColumn, from, first string) string {
-	inTable, _ := entryColumns(h, places)
+func firstOfEachKeySQL(h catalog.SpaceTable, partitioning []catalog.PartitionColumn, from, first string) string {
+	inTable, _ := entryColumns(h, partitioning)
 	if first != "" {
 		first = ", " + first
 	}
-	return fmt.Sprintf("(select distinct on (%[1]s) %[2]s%[3]s from %[4]s order by %[1]s%[3]s) as input", h.Key.SQL(), pg.QuoteList(inTable), first, from)
+	return fmt.Sprintf("(select distinct on (%[1]s) %[2]s%[3]s from %[4]s order by %[1]s%[3]s) as input",
+		h.Key.SQL(), pg.QuoteList(inTable), first, from)
 }
 
-func insertEntriesSQL(s *catalog.KeySpace, h catalog.SpaceTable, places []catalog.PartitionColumn, from, onConflict string) string {
-	inTable, inLedger := entryColumns(h, places)
+func insertEntriesSQL(s *catalog.KeySpace, h catalog.SpaceTable, partitioning []catalog.PartitionColumn, from, onConflict string) string {
+	inTable, inLedger := entryColumns(h, partitioning)
 	return fmt.Sprintf("insert into %s as entry (%s) select %s from %s on conflict (%s) %s",
 		s.Ledger, strings.Join(inLedger, ", "), pg.QuoteList(inTable), from, s.KeyList(), onConflict)
 }
@@ -90,12 +96,12 @@ func insertEntriesSQL(s *catalog.KeySpace, h catalog.SpaceTable, places []catalo
 const lockSQL = "do update set key_1 = entry.key_1 where false"
 
 // moveSQL is the conflict action that gives an entry its row's new partition values.
-func moveSQL(places []catalog.PartitionColumn) string {
-	if len(places) == 0 {
+func moveSQL(partitioning []catalog.PartitionColumn) string {
+	if len(partitioning) == 0 {
 		return "do nothing"
 	}
 	of := func(prefix string) string {
-		return strings.Join(slice.Map(places, func(p catalog.PartitionColumn) string { return prefix + p.LedgerColumn() }), ", ")
+		return strings.Join(slice.Map(partitioning, func(p catalog.PartitionColumn) string { return prefix + p.LedgerColumn() }), ", ")
 	}
 	return fmt.Sprintf("do update set (%s) = row(%s) where (%s) is distinct from (%[2]s)", of(""), of("excluded."), of("entry."))
 }
@@ -133,16 +139,16 @@ func (l *ledger) insert(ctx context.Context, conn *pgx.Conn, positions []int, se
 func (l *ledger) claim(ctx context.Context, conn *pgx.Conn, set rowsql.Set, order rowOrder) (added, locked []int, err error) {
 	s := l.space()
 	own := s.Tables[0]
-	places := s.Remembered(own)
+	partitioning := s.Remembered(own)
 	entries, _ := l.entries(set)
 	in := l.table.Input(entries)
 	firsts := in.SQL
 	if order != distinctKeys {
-		firsts = firstOfEachKeySQL(own, places, in.SQL, rowsql.Ordinal)
+		firsts = firstOfEachKeySQL(own, partitioning, in.SQL, rowsql.Ordinal)
 	}
 	result := in.Run(ctx, conn, fmt.Sprintf(`with wanted as (select input.*, %s from %s), added as (%s returning %s)
 		select %s, added.key_1 is null from wanted left join added on %s`,
-		rowsql.KeySelection(own.Key), firsts, insertEntriesSQL(s, own, places, "wanted", lockSQL), s.KeyList(),
+		rowsql.KeySelection(own.Key), firsts, insertEntriesSQL(s, own, partitioning, "wanted", lockSQL), s.KeyList(),
 		rowsql.Ordinal, rowsql.KeyMatches(own.Key, func(i int) string { return "added." + catalog.LedgerKey(i) })))
 	for _, values := range result.Rows {
 		if position := rowsql.ReadOrdinal(values[0]); values[1][0] == 0 {
@@ -158,13 +164,13 @@ func (l *ledger) claim(ctx context.Context, conn *pgx.Conn, set rowsql.Set, orde
 func (l *ledger) restore(ctx context.Context, conn *pgx.Conn, set rowsql.Set, locked []int) ([]int, error) {
 	gone, err := l.table.find(ctx, conn, l.table.keySearch(), set.Rows, locked)
 	s := l.space()
-	places := s.Remembered(s.Tables[0])
-	if err != nil || len(gone) == 0 || len(places) == 0 {
+	partitioning := s.Remembered(s.Tables[0])
+	if err != nil || len(gone) == 0 || len(partitioning) == 0 {
 		return gone, err
 	}
 	entries, _ := l.entries(set.Only(gone))
 	in := l.table.Input(entries)
-	return gone, in.Run(ctx, conn, insertEntriesSQL(s, s.Tables[0], places, in.SQL, moveSQL(places))).Err
+	return gone, in.Run(ctx, conn, insertEntriesSQL(s, s.Tables[0], partitioning, in.SQL, moveSQL(partitioning))).Err
 }
 
 // store writes the rows whose keys this transaction holds, and returns those that are now in the table.
@@ -212,6 +218,7 @@ func (l *ledger) byPartition(set rowsql.Set) rowsql.Set {
 // withoutEntry returns the positions of the rows whose keys the ledger does not have.
 func (l *ledger) withoutEntry(ctx context.Context, conn *pgx.Conn, rows []row.Row) ([]int, error) {
 	s := l.space()
-	entries := probe{table: s.Ledger, condition: rowsql.KeyMatches(s.Tables[0].Key, func(i int) string { return "stored." + catalog.LedgerKey(i) })}
+	condition := rowsql.KeyMatches(s.Tables[0].Key, func(i int) string { return "stored." + catalog.LedgerKey(i) })
+	entries := probe{table: s.Ledger, condition: condition}
 	return l.table.ask(ctx, conn, l.table.keySearch(), []probe{entries}, rows, slice.Indexes(len(rows)))
 }

@@ -37,7 +37,8 @@ func days(n int) (bounds []string) {
 	return bounds
 }
 
-var dailyTable = "create table t(id text, day int, v int check (v >= 0)) partition by range (day); create index on t(id);" + partitions("t", days(3)...)
+var dailyTable = "create table t(id text, day int, v int check (v >= 0)) partition by range (day); create index on t(id);" +
+	partitions("t", days(3)...)
 
 func (f *fixture) put(table *planned, values ...string) sink.Result {
 	f.t.Helper()
@@ -70,12 +71,15 @@ func TestTheLedgerKeepsTheFirstRowOfEachKeyThroughDeletesAndRaces(t *testing.T) 
 		"plain":           "create table t" + columns + ";" + index,
 		"no index":        "create table t" + columns + " partition by range (day);" + partitions("t", days(3)...),
 		"many partitions": "create table t" + columns + " partition by range (day);" + index + partitions("t", days(30)...),
-		"list":            "create table t" + columns + " partition by list (day);" + index + partitions("t", "for values in (0)", "default"),
-		"hash":            "create table t" + columns + " partition by hash (v);" + index + partitions("t", hashed...),
-		"expression":      "create table t" + columns + " partition by list ((day % 2));" + index + partitions("t", "for values in (0)", "default"),
+		"list": "create table t" + columns + " partition by list (day);" + index +
+			partitions("t", "for values in (0)", "default"),
+		"hash": "create table t" + columns + " partition by hash (v);" + index + partitions("t", hashed...),
+		"expression": "create table t" + columns + " partition by list ((day % 2));" + index +
+			partitions("t", "for values in (0)", "default"),
 		"two levels": "create table t" + columns + " partition by list (day);" + index +
 			partitions("t", "for values in (0)", "default partition by hash (v)") + partitions("t_1", hashed...),
-		"citext": "create extension citext; create table t(id citext, day int, v int check (v >= 0)) partition by range (day);" + index + partitions("t", days(3)...),
+		"citext": "create extension citext; create table t(id citext, day int, v int check (v >= 0)) partition by range (day);" +
+			index + partitions("t", days(3)...),
 		"trigger": dailyTable + `create function keep() returns trigger language plpgsql as 'begin return new; end';
 			create trigger keep before insert on t for each row execute function keep()`,
 	} {
@@ -99,7 +103,8 @@ func checkLedgerAgainstModel(t *testing.T, f *fixture, foldsCase bool) {
 		return id
 	}
 	events := rapid.Custom(func(t *rapid.T) event {
-		return event{rapid.StringMatching(`[abcA]{1,2}`).Draw(t, "id"), rapid.IntRange(0, 2).Draw(t, "day"), rapid.IntRange(-1, 9).Draw(t, "v")}
+		return event{rapid.StringMatching(`[abcA]{1,2}`).Draw(t, "id"), rapid.IntRange(0, 2).Draw(t, "day"),
+			rapid.IntRange(-1, 9).Draw(t, "v")}
 	})
 	model, offset := map[string]event{}, 0
 	members := []*planned{f.table(byLedger), f.table(byLedger)}
@@ -249,7 +254,8 @@ func TestTablesOfAKeySpaceShareTheirKeys(t *testing.T) {
 	const all = "select 't', id from t union all select 'u', ref from u union all select 'late', id from late"
 	f.want(all, "(late,c) (late,late) (t,a) (u,b) (u,old)")
 
-	if found := f.lookup(first, sink.LookupOptions{Compare: true, Row: true}, `{"id":"old","v":2}`)[0]; fmt.Sprintf("%s %s", found.Differs, found.Row) != `[v] {"v":1,"ref":"old"}` {
+	found := f.lookup(first, sink.LookupOptions{Compare: true, Row: true}, `{"id":"old","v":2}`)[0]
+	if fmt.Sprintf("%s %s", found.Differs, found.Row) != `[v] {"v":1,"ref":"old"}` {
 		t.Errorf("found %s %s", found.Differs, found.Row)
 	}
 	if removed := f.prune(routes[0]); removed != 0 {
@@ -288,7 +294,8 @@ func TestATriggerMayDropARowButNotChangeItsKey(t *testing.T) {
 		create trigger edit before insert on t for each row execute function edit()`)
 	table := f.table(byLedger)
 	f.put(table, `{"id":"a","day":0,"v":0}`, `{"id":"a","day":1,"v":1}`, `{"id":"a","day":2,"v":2}`)
-	if _, err := table.Write(t.Context(), f.batch(table, 0, `{"id":"A","day":0}`), nil); err == nil || !strings.Contains(err.Error(), "changes the key") {
+	if _, err := table.Write(t.Context(), f.batch(table, 0, `{"id":"A","day":0}`), nil); err == nil ||
+		!strings.Contains(err.Error(), "changes the key") {
 		t.Errorf("got %v", err)
 	}
 	f.want("table t", "(a,1,1)")
@@ -296,7 +303,8 @@ func TestATriggerMayDropARowButNotChangeItsKey(t *testing.T) {
 
 func TestAMissingLookupIndexIsNamed(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, "create table t(day int, id text, doc json, primary key (day, id)) partition by range (day);"+partitions("t", days(2)...))
+	f := newFixture(t, "create table t(day int, id text, doc json, primary key (day, id)) partition by range (day);"+
+		partitions("t", days(2)...))
 	for _, step := range [][2]string{
 		{"select", `[CREATE INDEX ON public.t ("id");]`},
 		{"create index on t_0(id)", `[CREATE INDEX ON public.t ("id");]`},
@@ -307,7 +315,10 @@ func TestAMissingLookupIndexIsNamed(t *testing.T) {
 			t.Errorf("after %s: %s", step[0], got)
 		}
 	}
-	for route, want := range map[string]string{"table: t, unique_by: ledger": "needs the route's key", "table: t, key: [doc], unique_by: ledger": "cannot index"} {
+	for route, want := range map[string]string{
+		"table: t, unique_by: ledger":             "needs the route's key",
+		"table: t, key: [doc], unique_by: ledger": "cannot index",
+	} {
 		if _, err := f.load(route); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", route, err)
 		}
@@ -318,7 +329,8 @@ func TestARoleThatCannotCreateTheLedgerIsGivenTheSQLForAnAdministrator(t *testin
 	t.Parallel()
 	f := newFixture(t, dailyTable+"insert into t values ('a', 0, 0)")
 	role := testservers.Name(t)
-	f.exec(fmt.Sprintf(`create role %[1]q login password 'secret'; grant select, insert on t to %[1]q; grant usage on schema oncesink to %[1]q;
+	f.exec(fmt.Sprintf(`create role %[1]q login password 'secret'; grant select, insert on t to %[1]q;
+		grant usage on schema oncesink to %[1]q;
 		grant select, insert, update, delete on all tables in schema oncesink to %[1]q`, role))
 	f.connectAs(role, "secret")
 	table := f.table(byLedger)
@@ -388,7 +400,8 @@ func TestATriggerAddedToOnePartitionIsNoticed(t *testing.T) {
 func TestRowsScatteredOverManyPartitionsAreCopiedAPartitionAtATimeInKeyOrder(t *testing.T) {
 	t.Parallel()
 	bounds := append(days(30), "for values from (minvalue) to (0)", "default")
-	f := newFixture(t, "create table t(n serial, id text, day int) partition by range (day); create index on t(id);"+partitions("t", bounds...))
+	f := newFixture(t, "create table t(n serial, id text, day int) partition by range (day); create index on t(id);"+
+		partitions("t", bounds...))
 	table := f.table(byLedger)
 	b := f.batch(table, 0, `{"id":"d","day":1}`, `{"id":"c","day":7}`, `{"id":"b","day":1}`, `{"id":"a","day":7}`, `{"id":"e","day":null}`)
 	f.write(table, b, marks(b, nothingSeen))

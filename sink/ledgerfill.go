@@ -89,7 +89,8 @@ func createLedger(ctx context.Context, tx pgx.Tx, s *catalog.KeySpace) (*catalog
 const (
 	// A table that moves to another key space, as a renamed one may, leaves its old one, where its keys would go out of date.
 	leaveSQL = `delete from oncesink.ledger_tables
-		where (table_name = $2 or table_oid = $4::oid) and (key_space = $1 or key_columns @> $3::text[] and key_columns <@ $3::text[]) returning ledger::oid`
+		where (table_name = $2 or table_oid = $4::oid)
+			and (key_space = $1 or key_columns @> $3::text[] and key_columns <@ $3::text[]) returning ledger::oid`
 	registerSQL = `insert into oncesink.ledger_tables (key_space, table_name, key_columns, table_oid, ledger, attached)
 		values ($1, $2, $3::text[], $4::oid, $5::regclass, $6::text[])`
 	abandonedSQL = `select 'drop table ' || oid::regclass from pg_class
@@ -100,14 +101,15 @@ const (
 // fillFrom adds the keys of a table that the ledger may lack, and registers it.
 // It drops the ledgers that this leaves with no table.
 func fillFrom(ctx context.Context, tx pgx.Tx, s *catalog.KeySpace, h catalog.SpaceTable) error {
-	places := s.Remembered(h)
+	partitioning := s.Remembered(h)
 	sources, err := h.UnfilledRows(ctx, tx)
 	if err != nil {
 		return err
 	}
 	for _, source := range sources {
 		from := fmt.Sprintf("%s and num_nulls(%s) = 0", source, h.Key.SQL())
-		if _, err := tx.Exec(ctx, insertEntriesSQL(s, h, places, firstOfEachKeySQL(h, places, from, ""), moveSQL(places))); err != nil {
+		firsts := firstOfEachKeySQL(h, partitioning, from, "")
+		if _, err := tx.Exec(ctx, insertEntriesSQL(s, h, partitioning, firsts, moveSQL(partitioning))); err != nil {
 			return err
 		}
 	}

@@ -44,8 +44,8 @@ func guides(s *catalog.KeySpace) bool {
 }
 
 // inPartitionSQL is the condition that "stored" is where "entry" says.
-func inPartitionSQL(places []catalog.PartitionColumn) (sql string) {
-	for _, p := range places {
+func inPartitionSQL(partitioning []catalog.PartitionColumn) (sql string) {
+	for _, p := range partitioning {
 		sql += fmt.Sprintf(" and stored.%s = entry.%s", pg.Quote(p.Column), p.LedgerColumn())
 	}
 	return sql
@@ -56,11 +56,11 @@ func (loc *locator) guidedProbes(ctx context.Context, conn *pgx.Conn, s *catalog
 		s.Ledger, rowsql.KeyMatches(s.Tables[0].Key, func(i int) string { return "entry." + catalog.LedgerKey(i) }))
 	var probes []probe
 	for _, h := range s.Tables {
-		p, places := probeOf(h), s.Remembered(h)
-		if h.Indexed() && len(places) > 0 {
-			p.scan, p.through, p.condition = false, through, p.condition+inPartitionSQL(places)
+		p, partitioning := probeOf(h), s.Remembered(h)
+		if h.Indexed() && len(partitioning) > 0 {
+			p.scan, p.through, p.condition = false, through, p.condition+inPartitionSQL(partitioning)
 			if h.Partitions > catalog.ManyPartitions {
-				span, err := loc.spanSQL(ctx, conn, places, through, rows)
+				span, err := loc.spanSQL(ctx, conn, partitioning, through, rows)
 				if err != nil {
 					return nil, err
 				}
@@ -76,13 +76,16 @@ func (loc *locator) guidedProbes(ctx context.Context, conn *pgx.Conn, s *catalog
 
 // spanSQL is a condition with the least and greatest partition values of the rows' entries
 // as constants, by which Postgres leaves the other partitions out of its plan.
-func (loc *locator) spanSQL(ctx context.Context, conn *pgx.Conn, places []catalog.PartitionColumn, through string, rows []row.Row) (string, error) {
+func (loc *locator) spanSQL(ctx context.Context, conn *pgx.Conn, partitioning []catalog.PartitionColumn,
+	through string, rows []row.Row,
+) (string, error) {
 	var spans []string
-	for _, p := range places {
+	for _, p := range partitioning {
 		if p.Ordered {
 			// Unlike min and max, percentile_disc takes every type that can be sorted.
 			spans = append(spans, fmt.Sprintf(`format(' and stored.%%I between %%L and %%L', %s,
-				percentile_disc(0) within group (order by entry.%[2]s), percentile_disc(1) within group (order by entry.%[2]s))`, pg.Literal(p.Column), p.LedgerColumn()))
+				percentile_disc(0) within group (order by entry.%[2]s), percentile_disc(1) within group (order by entry.%[2]s))`,
+				pg.Literal(p.Column), p.LedgerColumn()))
 		}
 	}
 	if len(spans) == 0 {

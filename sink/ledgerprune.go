@@ -26,7 +26,8 @@ func (db *DB) PruneLedger(ctx context.Context, route config.Route, progress func
 		if s, err = catalog.ReadKeySpace(ctx, tx, route, db.routes, true); err != nil {
 			return err
 		}
-		return tx.QueryRow(ctx, `select coalesce(pg_relation_size(to_regclass($1)), 0) / current_setting('block_size')::int`, s.Ledger).Scan(&pages)
+		return tx.QueryRow(ctx, `select coalesce(pg_relation_size(to_regclass($1)), 0) / current_setting('block_size')::int`,
+			s.Ledger).Scan(&pages)
 	}
 	for err = db.Unbounded(ctx, describe); err == nil && done < pages; {
 		var n int64
@@ -58,11 +59,13 @@ func prune(ctx context.Context, tx pgx.Tx, s *catalog.KeySpace, fromPage, toPage
 	}
 	var suspects []string
 	err := tx.QueryRow(ctx, fmt.Sprintf(`select array(select ctid::text from %s as entry
-		where ctid >= '(%d,0)' and ctid < '(%d,0)' and %s for update of entry skip locked)`, s.Ledger, fromPage, toPage, rowlessSQL(s, true))).Scan(&suspects)
+		where ctid >= '(%d,0)' and ctid < '(%d,0)' and %s for update of entry skip locked)`,
+		s.Ledger, fromPage, toPage, rowlessSQL(s, true))).Scan(&suspects)
 	if err != nil || len(suspects) == 0 {
 		return 0, err
 	}
-	tag, err := tx.Exec(ctx, fmt.Sprintf("delete from %s as entry where ctid = any($1::text[]::tid[]) and %s", s.Ledger, rowlessSQL(s, false)), suspects)
+	tag, err := tx.Exec(ctx, fmt.Sprintf("delete from %s as entry where ctid = any($1::text[]::tid[]) and %s",
+		s.Ledger, rowlessSQL(s, false)), suspects)
 	return tag.RowsAffected(), err
 }
 
@@ -74,8 +77,8 @@ func rowlessSQL(s *catalog.KeySpace, guided bool) string {
 			return h.Key.Parts[i].Equal(h.StoredKey(i), "entry."+catalog.LedgerKey(i))
 		})
 		sql := strings.Join(conditions, " and ")
-		if places := s.Remembered(h); guided && h.Indexed() && len(places) > 0 {
-			sql += inPartitionSQL(places) + " offset 0"
+		if partitioning := s.Remembered(h); guided && h.Indexed() && len(partitioning) > 0 {
+			sql += inPartitionSQL(partitioning) + " offset 0"
 		}
 		return fmt.Sprintf("not exists (select from %s as stored where %s)", h.Name, sql)
 	}), " and ")

@@ -72,7 +72,8 @@ func TestOutcomesAreThoseOfWritingOneRecordAtATime(t *testing.T) {
 							outcome, rows[key] = message.Inserted, value
 						}
 						differs := rows[key] != "" && !strings.HasSuffix(rows[key], fmt.Sprintf(":%d}", v))
-						values, want = append(values, value), append(want, fmt.Sprintf(`%s {"id":%q} %s %t`, outcome, id, rows[key], differs))
+						values, want = append(values, value), append(want, fmt.Sprintf(`%s {"id":%q} %s %t`,
+							outcome, id, rows[key], differs))
 					}
 					b := f.batch(table, 0, values...)
 					m := marks(b, func(key string) bool {
@@ -127,7 +128,8 @@ func TestOutcomesRefuseATriggerThatChangesTheKey(t *testing.T) {
 		create function edit() returns trigger language plpgsql as 'begin new.id = lower(new.id); return new; end';
 		create trigger edit before insert on t for each row execute function edit()`)
 	table := f.table("table: t" + withOutcomes)
-	if _, err := table.Write(t.Context(), f.batch(table, 0, `{"id":"A"}`), nil); err == nil || !strings.Contains(err.Error(), "changes the key") {
+	if _, err := table.Write(t.Context(), f.batch(table, 0, `{"id":"A"}`), nil); err == nil ||
+		!strings.Contains(err.Error(), "changes the key") {
 		t.Errorf("got %v", err)
 	}
 }

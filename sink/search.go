@@ -116,5 +116,6 @@ func (loc *locator) ownProbe() probe {
 	if !loc.Partitioned && !loc.Hypertable {
 		table = "only " + table // the index does not cover tables that inherit from this one
 	}
-	return probe{table: table, columns: loc.Planned, condition: rowsql.KeyMatches(loc.Key, func(i int) string { return loc.Key.Parts[i].SQL() })}
+	condition := rowsql.KeyMatches(loc.Key, func(i int) string { return loc.Key.Parts[i].SQL() })
+	return probe{table: table, columns: loc.Planned, condition: condition}
 }

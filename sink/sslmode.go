@@ -48,7 +48,8 @@ func setsSSLMode(connString string) bool {
 		return false
 	}
 	home, _ := os.UserHomeDir() // without one, the file is named or not found
-	file, err := pgservicefile.ReadServicefile(cmp.Or(given["servicefile"], os.Getenv("PGSERVICEFILE"), filepath.Join(home, ".pg_service.conf")))
+	path := cmp.Or(given["servicefile"], os.Getenv("PGSERVICEFILE"), filepath.Join(home, ".pg_service.conf"))
+	file, err := pgservicefile.ReadServicefile(path)
 	if err != nil {
 		return false
 	}

@@ -27,7 +27,8 @@ func (ins *inserter) insertPastTrigger(ctx context.Context, conn *pgx.Conn, posi
 			%s where set_config('oncesink.ordinal', %s::text, true) is not null
 			on conflict (%s) do nothing returning current_setting('oncesink.ordinal')::int as source, %s)
 		select added.source, wanted.%[2]s from added left join %[5]s as wanted on %[6]s`,
-		ins.InsertSQL(set, in), rowsql.Ordinal, ins.Key.SQL(), rowsql.KeySelection(ins.Key), ins.WantedSQL(in), rowsql.KeyMatches(ins.Key, addedKey)))
+		ins.InsertSQL(set, in), rowsql.Ordinal, ins.Key.SQL(), rowsql.KeySelection(ins.Key),
+		ins.WantedSQL(in), rowsql.KeyMatches(ins.Key, addedKey)))
 	if result.Err != nil {
 		return written{}, result.Err
 	}

@@ -100,7 +100,9 @@ func (t *target) addRow(ctx context.Context, reader *decode.Reader) {
 	if t.rows, err = t.encoder.AppendRead(ctx, t.rows, reader); err == nil {
 		t.Changes = append(t.Changes, sink.Change{Op: sink.Insert, Record: record, Row: t.rows[start:]})
 	} else if rejected, ok := errors.AsType[*decode.RejectError](err); ok {
-		t.Rejected = append(t.Rejected, sink.Rejection{Record: record, Code: sink.CodeDecode, Column: rejected.Column, Reason: rejected.Error()})
+		t.Rejected = append(t.Rejected, sink.Rejection{
+			Record: record, Code: sink.CodeDecode, Column: rejected.Column, Reason: rejected.Error(),
+		})
 	} else if errors.Is(err, decode.ErrSkip) {
 		t.skipped++
 	} else {

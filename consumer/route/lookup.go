@@ -32,7 +32,8 @@ type ChangeFilter func(*Planned, sink.Change) bool
 
 // Inspect decodes records as Store would, and looks them up in each route's table instead of storing them.
 // A nil keep chooses all. The result is valid until release is called, which the caller must do even after an error.
-func Inspect(ctx context.Context, stream position.Stream, records []*kgo.Record, routes []*Route, opts sink.LookupOptions, keep ChangeFilter,
+func Inspect(ctx context.Context, stream position.Stream, records []*kgo.Record, routes []*Route,
+	opts sink.LookupOptions, keep ChangeFilter,
 ) (seen []Inspected, release func(), err error) {
 	targets := newTargets(stream, records, routes)
 	targets.decode(ctx)

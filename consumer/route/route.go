@@ -59,8 +59,10 @@ func newRoute(s *Set, cfg config.Route, registry *decode.Registry) (*Route, erro
 	log := s.Log.With(zap.String("route", cfg.Name))
 	return &Route{
 		Config: cfg, db: s.DB, cache: s.Cache, Group: s.Config.Kafka.Group,
-		publishers: map[sink.MessageKind]*publisher{sink.Outcomes: newPublisher(s.Connection), sink.DeadLetters: newPublisher(s.Connection)},
-		decoder:    decoder, readers: readers, stats: newRouteStats(cfg.Name, s.Metrics, log), Log: log,
+		publishers: map[sink.MessageKind]*publisher{
+			sink.Outcomes: newPublisher(s.Connection), sink.DeadLetters: newPublisher(s.Connection),
+		},
+		decoder: decoder, readers: readers, stats: newRouteStats(cfg.Name, s.Metrics, log), Log: log,
 	}, nil
 }
 

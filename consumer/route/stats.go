@@ -133,7 +133,8 @@ func (s *routeStats) committed(read, skipped int, result sink.Result) {
 		s.log.Warn("stored dead letters; `oncesink dead-letters list` gives the reasons",
 			zap.Int("count", len(result.Rejected)), zap.String("cause", cause),
 			zap.String("code", first.Code), zap.String("column", first.Column),
-			zap.String("topic", first.Record.Topic), zap.Int32("partition", first.Record.Partition), zap.Int64("offset", first.Record.Offset))
+			zap.String("topic", first.Record.Topic),
+			zap.Int32("partition", first.Record.Partition), zap.Int64("offset", first.Record.Offset))
 	}
 }
 

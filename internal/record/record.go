@@ -17,4 +17,6 @@ type ID struct {
 }
 
 // IDOf returns a record's ID.
-func IDOf(r *Record) ID { return ID{Partition: r.Partition, LeaderEpoch: r.LeaderEpoch, Offset: r.Offset} }
+func IDOf(r *Record) ID {
+	return ID{Partition: r.Partition, LeaderEpoch: r.LeaderEpoch, Offset: r.Offset}
+}

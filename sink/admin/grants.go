@@ -80,7 +80,8 @@ type Session struct {
 
 // ReadSession describes the server and the role.
 func ReadSession(ctx context.Context, db *sink.DB) (s Session, err error) {
-	err = db.Pool().QueryRow(ctx, `select split_part(current_setting('server_version'), ' ', 1), current_user::text, current_database()::text,
+	err = db.Pool().QueryRow(ctx, `select split_part(current_setting('server_version'), ' ', 1),
+		current_user::text, current_database()::text,
 		current_setting('transaction_read_only')::bool, n.oid is not null,
 		coalesce(has_schema_privilege(n.oid, 'create'), has_database_privilege(current_database(), 'create')),
 		coalesce(has_table_privilege(m.oid, 'insert'), true)

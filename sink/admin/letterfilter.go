@@ -122,7 +122,8 @@ from oncesink.dead_letters %s group by table_name, topic, topic_id order by min(
 // LetterSources groups the letters of the filter's routes, oldest source first.
 func LetterSources(ctx context.Context, db *sink.DB, f LetterFilter) (sources []LetterSource, err error) {
 	var tables []string
-	if err := db.Pool().QueryRow(ctx, qualifiedNamesSQL, slice.Map(f.Routes, func(r config.Route) string { return r.Table })).Scan(&tables); err != nil {
+	configured := slice.Map(f.Routes, func(r config.Route) string { return r.Table })
+	if err := db.Pool().QueryRow(ctx, qualifiedNamesSQL, configured).Scan(&tables); err != nil {
 		return nil, fmt.Errorf("find the routes' tables: %w", err)
 	}
 	where := f.columns()
@@ -134,7 +135,8 @@ func LetterSources(ctx context.Context, db *sink.DB, f LetterFilter) (sources []
 		for i, r := range f.Routes {
 			if r.Matches(s.Stream.Topic) && (tables[i] == s.table || gone && slices.Contains(names, r.Name)) {
 				s.Route = r.Name
-				s.where = where.and("table_name = %s and topic = %s and topic_id = %s::uuid", s.table, s.Stream.Topic, pg.UUID(s.Stream.TopicID))
+				s.where = where.and("table_name = %s and topic = %s and topic_id = %s::uuid",
+					s.table, s.Stream.Topic, pg.UUID(s.Stream.TopicID))
 				sources = append(sources, s)
 				break
 			}

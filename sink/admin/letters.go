@@ -73,7 +73,8 @@ select ` + letterColumnsSQL + payloadSQL + ` from (
 func NextLetters(ctx context.Context, db *sink.DB, source LetterSource, after *record.Record, limits config.Batch) ([]sink.Letter, error) {
 	where := source.where
 	if after != nil {
-		where = where.and("(kafka_partition, kafka_offset, leader_epoch) > (%s::int, %s::bigint, %s::int)", after.Partition, after.Offset, after.LeaderEpoch)
+		where = where.and("(kafka_partition, kafka_offset, leader_epoch) > (%s::int, %s::bigint, %s::int)",
+			after.Partition, after.Offset, after.LeaderEpoch)
 	}
 	ctx, cancel := context.WithTimeout(ctx, db.Timeout())
 	defer cancel()

@@ -35,14 +35,18 @@ type rule struct {
 }
 
 const rulesSQL = `
-select format('%I is not null', attname), format('column %s: the value is null or absent, and the column is NOT NULL', attname), array[attname::text]
+select format('%I is not null', attname),
+	format('column %s: the value is null or absent, and the column is NOT NULL', attname), array[attname::text]
 from pg_attribute where attrelid = $1::oid and attnum > 0 and attnotnull
 union all
-select pg_get_expr(conbin, conrelid), format('column %s: the row violates check constraint "%s"', array_to_string(names, ', '), conname), names
-from pg_constraint, lateral (select array(select attname::text from pg_attribute where attrelid = conrelid and attnum = any(conkey))) as c (names)
+select pg_get_expr(conbin, conrelid),
+	format('column %s: the row violates check constraint "%s"', array_to_string(names, ', '), conname), names
+from pg_constraint, lateral (select array(select attname::text from pg_attribute
+	where attrelid = conrelid and attnum = any(conkey))) as c (names)
 where conrelid = $1::oid and contype = 'c' and 0 < all(conkey)
 union all
-select (select coalesce(string_agg(coalesce(pg_get_partition_constraintdef(relid), 'true'), ' or '), 'false') from pg_partition_tree($1::oid) where isleaf),
+select (select coalesce(string_agg(coalesce(pg_get_partition_constraintdef(relid), 'true'), ' or '), 'false')
+	from pg_partition_tree($1::oid) where isleaf),
 	'no partition of the table takes the row',
 	array(select attname::text from pg_partition_tree($1::oid) join pg_partitioned_table on partrelid = relid
 		join pg_attribute on attrelid = relid and attnum > 0 and not attisdropped and (attnum = any(partattrs) or 0 = any(partattrs)))
@@ -127,14 +131,17 @@ func (p *previewer) evaluate(ctx context.Context, positions []int) error {
 		return result.Err
 	}
 	for _, values := range result.Rows {
-		p.previews[positions[rowsql.ReadOrdinal(values[0])]] = Preview{Rejection: string(values[1]), Values: slice.Map(values[2:], func(value []byte) *string {
-			if value == nil {
-				return nil
-			}
-			return new(string(value))
-		})}
+		preview := Preview{Rejection: string(values[1]), Values: slice.Map(values[2:], textOrNil)}
+		p.previews[positions[rowsql.ReadOrdinal(values[0])]] = preview
 	}
 	return nil
+}
+
+func textOrNil(value []byte) *string {
+	if value == nil {
+		return nil
+	}
+	return new(string(value))
 }
 
 // findFirsts compares keys as the table does.

@@ -26,7 +26,8 @@ func RepeatedKeys(ctx context.Context, db *sink.DB, t *catalog.Table, visit func
 		return fmt.Sprintf("select %s from %s", pg.QuoteList(h.LedgerOrder), h.Name)
 	})
 	sql := fmt.Sprintf(`select (select row_to_json(k.*)::text from (select %[1]s) as k), count(*)
-		from (%[2]s) as keys where num_nulls(%[1]s) = 0 group by %[1]s having count(*) > 1 order by %[1]s`, names, strings.Join(keys, " union all "))
+		from (%[2]s) as keys where num_nulls(%[1]s) = 0 group by %[1]s having count(*) > 1 order by %[1]s`,
+		names, strings.Join(keys, " union all "))
 	return db.Unbounded(ctx, func(tx pgx.Tx) error {
 		var key string
 		var count int

@@ -40,12 +40,15 @@ func (p keyPart) Equal(stored, other string) string {
 
 func (p keyPart) SQL() string { return "(" + p.Expression + ")" + p.Collate }
 
+// SQL lists the parts as a conflict target or an ORDER BY takes them.
 func (k Key) SQL() string { return strings.Join(slice.Map(k.Parts, keyPart.SQL), ", ") }
 
+// HasExpression reports whether one of the parts is not a plain column.
 func (k Key) HasExpression() bool {
 	return slices.ContainsFunc(k.Parts, func(p keyPart) bool { return !p.IsColumn })
 }
 
+// UniqueIndex is one of a table's unique indexes, whether or not it can guard a key.
 type UniqueIndex struct {
 	Name string
 	// Flaw says why the index cannot guard a key, if it cannot.
@@ -57,19 +60,22 @@ type UniqueIndex struct {
 }
 
 // indexColumnsSQL lists the columns that a pg_index row's keys and expressions read.
-const indexColumnsSQL = `(indkey[0:indnkeyatts - 1] || array(select m[1]::int2 from regexp_matches(indexprs::text, ':varattno (\d+)', 'g') m))`
+const indexColumnsSQL = `(indkey[0:indnkeyatts - 1] ||
+	array(select m[1]::int2 from regexp_matches(indexprs::text, ':varattno (\d+)', 'g') m))`
 
 const uniqueIndexesSQL = `
 select indexrelid::regclass::text,
 	case when not indisvalid then 'is invalid' when indisexclusion then 'is WITHOUT OVERLAPS, which cannot tell a duplicate from an overlap'
 		when not indimmediate then 'is deferrable' when indpred is not null then 'is partial' else '' end,
-	coalesce((select format('DROP CONSTRAINT %1$I, ADD CONSTRAINT %1$I %2$s', conname, regexp_replace(pg_get_constraintdef(oid), ' DEFERRABLE( INITIALLY DEFERRED)?$', ''))
+	coalesce((select format('DROP CONSTRAINT %1$I, ADD CONSTRAINT %1$I %2$s', conname,
+		regexp_replace(pg_get_constraintdef(oid), ' DEFERRABLE( INITIALLY DEFERRED)?$', ''))
 		from pg_constraint where conindid = indexrelid and condeferrable and not indisexclusion and contype in ('p', 'u')), ''),
 	array(select attname::text from pg_attribute where attrelid = indrelid and attnum = any(` + indexColumnsSQL + `) order by attnum),
 	(select json_agg(json_build_object(
 			'expression', pg_get_indexdef(indexrelid, k + 1, false),
 			'is_column', indkey[k] <> 0,
-			'collate', case when coll.oid is null then '' else format(' collate %s.%I', coll.collnamespace::regnamespace, coll.collname) end,
+			'collate', case when coll.oid is null then ''
+				else format(' collate %s.%I', coll.collnamespace::regnamespace, coll.collname) end,
 			'equals', format('operator(%s.%s)', op.oprnamespace::regnamespace, op.oprname),
 			'bytewise', coalesce(coll.collisdeterministic, true) and class.opcnamespace = 'pg_catalog'::regnamespace) order by k)
 		from generate_series(0, indnkeyatts - 1) k
@@ -80,6 +86,7 @@ select indexrelid::regclass::text,
 from pg_index where indrelid = $1::oid and indisunique
 order by indexprs is not null, indisprimary desc, indexrelid`
 
+// ReadUniqueIndexes returns those on plain columns first, starting with the primary key.
 func ReadUniqueIndexes(ctx context.Context, tx pgx.Tx, rel Relation) ([]UniqueIndex, error) {
 	rows, _ := tx.Query(ctx, uniqueIndexesSQL, rel.OID)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[UniqueIndex])

@@ -43,7 +43,8 @@ const (
 	// The catalog answers even a role that may not use the schema.
 	readableColumnsSQL = `select array(select attname::text from pg_namespace n
 		join pg_class c on relnamespace = n.oid join pg_attribute on attrelid = c.oid and attnum > 0 and not attisdropped
-		where nspname = 'oncesink' and 'oncesink.' || relname = $1 and ($2 or has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')))`
+		where nspname = 'oncesink' and 'oncesink.' || relname = $1
+			and ($2 or has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')))`
 
 	// A registration follows its table to a new name, unless another table has taken the old one.
 	registeredSQL = ` from oncesink.ledger_tables left join pg_class present on present.oid = coalesce(to_regclass(table_name), table_oid)
@@ -71,7 +72,7 @@ func ReadKeySpace(ctx context.Context, tx pgx.Tx, route config.Route, routes []c
 	if err != nil {
 		return nil, err
 	}
-	own, err := readHolder(ctx, tx, rel, route.Key, route.KeySpace != "")
+	own, err := readSpaceTable(ctx, tx, rel, route.Key, route.KeySpace != "")
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +106,8 @@ func (s *KeySpace) checkLedger(ctx context.Context, tx pgx.Tx) error {
 		return nil
 	}
 	var unlogged bool
-	if err := tx.QueryRow(ctx, `select relpersistence <> 'p' from pg_class where oid = $1::regclass`, s.Ledger).Scan(&unlogged); err != nil {
+	err := tx.QueryRow(ctx, `select relpersistence <> 'p' from pg_class where oid = $1::regclass`, s.Ledger).Scan(&unlogged)
+	if err != nil {
 		return err
 	}
 	if unlogged {
@@ -116,7 +118,8 @@ func (s *KeySpace) checkLedger(ctx context.Context, tx pgx.Tx) error {
 		if !h.Filled {
 			continue
 		}
-		sql := fmt.Sprintf("select exists(select from %s) or not exists(select from %s where num_nulls(%s) = 0)", s.Ledger, h.Name, h.Key.SQL())
+		sql := fmt.Sprintf("select exists(select from %s) or not exists(select from %s where num_nulls(%s) = 0)",
+			s.Ledger, h.Name, h.Key.SQL())
 		if err := tx.QueryRow(ctx, sql).Scan(&h.Filled); err != nil {
 			return err
 		}
@@ -156,7 +159,7 @@ func (s *KeySpace) expect(ctx context.Context, tx pgx.Tx, route, other config.Ro
 	if !exists || !shared && rel.OID != own.OID {
 		return err
 	}
-	h, err := readHolder(ctx, tx, rel, other.Key, true)
+	h, err := readSpaceTable(ctx, tx, rel, other.Key, true)
 	switch {
 	case err != nil:
 		return fmt.Errorf("route %s: %w", other.Name, err)
@@ -175,12 +178,13 @@ func (s *KeySpace) admit(ctx context.Context, tx pgx.Tx, r registration) error {
 		if !exists {
 			return err
 		}
-		h, err := readHolder(ctx, tx, rel, r.KeyColumns, true)
+		h, err := readSpaceTable(ctx, tx, rel, r.KeyColumns, true)
 		if err == nil {
 			err = s.add(h)
 		}
 		if err != nil {
-			return fmt.Errorf("%s is in the key space %s: %w; if it no longer belongs there, run: DELETE FROM oncesink.ledger_tables WHERE table_name = %s;",
+			return fmt.Errorf("%s is in the key space %s: %w; "+
+				"if it no longer belongs there, run: DELETE FROM oncesink.ledger_tables WHERE table_name = %s;",
 				r.Table, s.Name, err, pg.Literal(r.Name))
 		}
 	}
@@ -200,10 +204,12 @@ func (s *KeySpace) table(table string) *SpaceTable {
 
 func (s *KeySpace) add(h SpaceTable) error {
 	own, known := s.Tables[0], s.table(h.Name)
-	reordered := !slices.Equal(h.LedgerOrder, own.LedgerOrder) && slices.Equal(slices.Sorted(slices.Values(h.LedgerOrder)), slices.Sorted(slices.Values(own.LedgerOrder)))
+	reordered := !slices.Equal(h.LedgerOrder, own.LedgerOrder) &&
+		slices.Equal(slices.Sorted(slices.Values(h.LedgerOrder)), slices.Sorted(slices.Values(own.LedgerOrder)))
 	switch {
 	case reordered, known != nil && !slices.Equal(known.LedgerOrder, h.LedgerOrder):
-		return Unsuitable("the routes of the key space %s name the key of %s in different ways; list the same columns in the same order", s.Name, h.Name)
+		return Unsuitable("the routes of the key space %s name the key of %s in different ways; "+
+			"list the same columns in the same order", s.Name, h.Name)
 	case !slices.Equal(h.keyTypes, own.keyTypes):
 		return Unsuitable("the keys of the key space %s must have the same types and collations, but %s has (%s) and %s has (%s)",
 			s.Name, own.Name, strings.Join(own.keyTypes, ", "), h.Name, strings.Join(h.keyTypes, ", "))
@@ -220,7 +226,9 @@ func (s *KeySpace) Ready() bool {
 
 // Remembered returns those of a table's partition columns that the ledger has columns for.
 func (s *KeySpace) Remembered(h SpaceTable) []PartitionColumn {
-	return slices.DeleteFunc(slices.Clone(h.PartitionColumns), func(p PartitionColumn) bool { return !slices.Contains(s.ledgerColumns, p.LedgerColumn()) })
+	return slices.DeleteFunc(slices.Clone(h.PartitionColumns), func(p PartitionColumn) bool {
+		return !slices.Contains(s.ledgerColumns, p.LedgerColumn())
+	})
 }
 
 // KeyList names the ledger's key columns.

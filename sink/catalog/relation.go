@@ -64,6 +64,7 @@ const (
 	hypertableSQL = `select exists(select from _timescaledb_catalog.hypertable where format('%I.%I', schema_name, table_name) = $1)`
 )
 
+// ReadRelation takes a name in SQL syntax. It returns an *UnsuitableError if nothing has that name.
 func ReadRelation(ctx context.Context, tx pgx.Tx, name string) (rel Relation, err error) {
 	var timescale bool
 	err = tx.QueryRow(ctx, findRelationSQL, name).Scan(&rel.OID, &timescale)
@@ -88,6 +89,7 @@ func ReadRelation(ctx context.Context, tx pgx.Tx, name string) (rel Relation, er
 	return rel, err
 }
 
+// Check returns an *UnsuitableError unless the relation is a durable table that takes ON CONFLICT.
 func (r Relation) Check() error {
 	switch {
 	case !r.IsTable:

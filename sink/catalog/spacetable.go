@@ -54,7 +54,8 @@ func (p PartitionColumn) LedgerColumn() string {
 // LedgerKey names the ledger's column for the i-th part of the key.
 func LedgerKey(i int) string { return fmt.Sprint("key_", i+1) }
 
-const collateSQL = `coalesce((select format(' collate %s.%I', collnamespace::regnamespace, collname) from pg_collation where oid = attcollation), '')`
+const collateSQL = `coalesce((select format(' collate %s.%I', collnamespace::regnamespace, collname)
+	from pg_collation where oid = attcollation), '')`
 
 // keyPartSQL compares a column as a unique index on it would. The types with
 // no operator class of their own, such as varchar and enums, use a built-in one.
@@ -68,7 +69,8 @@ select ` + collateSQL + `, coalesce((select collisdeterministic from pg_collatio
 from pg_attribute where attrelid = $1::oid and attname = $2`
 
 const partitionColumnsSQL = `
-select attname::text, format_type(case typtype when 'd' then typbasetype else atttypid end, greatest(atttypmod, typtypmod)) || ` + collateSQL + `, ordered
+select attname::text, format_type(case typtype when 'd' then typbasetype else atttypid end, greatest(atttypmod, typtypmod))
+	|| ` + collateSQL + `, ordered
 from (
 	select attname, bool_or(partstrat <> 'h')
 	from pg_partition_tree($1::oid) join pg_partitioned_table on partrelid = relid
@@ -82,15 +84,16 @@ const unindexedSQL = TreeSQL + `, served as (
 	select indrelid from pg_index join pg_attribute first on attrelid = indrelid and attnum = indkey[0]
 	where indisvalid and indpred is null and attname = any($2::text[]) and indcollation[0] = attcollation
 		and (select amname from pg_class join pg_am on pg_am.oid = relam where pg_class.oid = indexrelid) in ('btree', 'hash')
-		and $2::text[] <@ array(select attname::text from pg_attribute where attrelid = indrelid and attnum = any(indkey[0:indnkeyatts - 1]))
+		and $2::text[] <@ array(select attname::text from pg_attribute
+			where attrelid = indrelid and attnum = any(indkey[0:indnkeyatts - 1]))
 		and indrelid in (table tree))
 select (select count(*) from pg_partition_tree($1::oid) where isleaf),
 	array(select format('%s.%I', relnamespace::regnamespace, relname) from tree join pg_class on oid = relid
 		where relid not in (table served) and (relkind = 'r' or (select count(*) from tree) = 1) order by relid)`
 
-// readHolder describes a table of a ledger route. In a named key space, key
+// readSpaceTable describes a table of a ledger route. In a named key space, key
 // columns pair with those of the other tables in the order in which they are configured.
-func readHolder(ctx context.Context, tx pgx.Tx, rel Relation, configured []string, named bool) (h SpaceTable, err error) {
+func readSpaceTable(ctx context.Context, tx pgx.Tx, rel Relation, configured []string, named bool) (h SpaceTable, err error) {
 	h.Relation = rel
 	if rel.RowSecurity {
 		return h, Unsuitable("row-level security may hide a stored row, which the ledger would then store again; " +
@@ -123,7 +126,9 @@ func readHolder(ctx context.Context, tx pgx.Tx, rel Relation, configured []strin
 		return h, err
 	}
 	// The ledger needs a partition column's value before the row is written, which takes the right to its sequence.
-	h.PartitionColumns = slices.DeleteFunc(h.PartitionColumns, func(p PartitionColumn) bool { return ColumnNamed(h.Columns, p.Column).SequenceDenied })
+	h.PartitionColumns = slices.DeleteFunc(h.PartitionColumns, func(p PartitionColumn) bool {
+		return ColumnNamed(h.Columns, p.Column).SequenceDenied
+	})
 	if err := tx.QueryRow(ctx, unindexedSQL, rel.OID, h.LedgerOrder).Scan(&h.Partitions, &h.unindexed); err != nil {
 		return h, err
 	}

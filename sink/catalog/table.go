@@ -98,6 +98,7 @@ func (t *Table) checkNamedColumns() error {
 // RowColumns returns what a plan needs to know of the columns.
 func (t *Table) RowColumns() []row.Column { return RowColumns(t.Columns) }
 
+// RowColumns leaves out what only SQL needs.
 func RowColumns(columns []Column) []row.Column {
 	return slice.Map(columns, func(c Column) row.Column { return c.Column })
 }

@@ -1,3 +1,4 @@
+// Package pg has what all of sink needs to talk to Postgres: quoting, and the meaning of its errors.
 package pg
 
 import (

@@ -1,3 +1,4 @@
+// Package rowsql gives encoded rows to Postgres, as a COPY's data or a statement's parameters, and finds those that it refuses.
 package rowsql
 
 import (

@@ -20,7 +20,9 @@ const (
 
 // CopyInto sends the rows by COPY: in binary, unless one of the columns takes only text.
 func (t *Binding) CopyInto(ctx context.Context, conn *pgx.Conn, table string, columns []string, set Set) error {
-	format, data := "binary", &copyData{rows: set.Rows, encode: binaryRows(set, len(columns)), buffer: []byte(binaryCopyHeader), trailer: binaryCopyTrailer}
+	format, data := "binary", &copyData{
+		rows: set.Rows, encode: binaryRows(set, len(columns)), buffer: []byte(binaryCopyHeader), trailer: binaryCopyTrailer,
+	}
 	if t.sendsText(set.Sent) {
 		format, data = "text", &copyData{rows: set.Rows, encode: t.textRows(set)}
 	}

@@ -128,7 +128,8 @@ func (t *Binding) computeDefaults(ctx context.Context, conn *pgx.Conn, columns, 
 		if t.Layout.Columns[i].Binary {
 			format = pgx.BinaryFormatCode
 		}
-		batch.ExecParams(fmt.Sprintf("select (%s)::%s from generate_series(1, %d)", c.DefaultSQL, c.Base, n), nil, nil, nil, []int16{format})
+		batch.ExecParams(fmt.Sprintf("select (%s)::%s from generate_series(1, %d)", c.DefaultSQL, c.Base, n),
+			nil, nil, nil, []int16{format})
 	}
 	results, err := conn.PgConn().ExecBatch(ctx, &batch).ReadAll()
 	if err != nil {

@@ -1,3 +1,4 @@
+// Package slice has the operations on slices, and on lists of positions in them, that the standard library lacks.
 package slice
 
 import "slices"
