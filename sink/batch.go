@@ -13,15 +13,10 @@ import (
 	"oncesink/sink/internal/slice"
 )
 
-// Op is what a change does to the row of its key.
-type Op uint8
-
-// Insert stores the row unless its key is stored.
-const Insert Op = iota
-
 // Change is the unit of work. Its position in its batch identifies it, since a record may give several.
 type Change struct {
-	Op Op
+	// Effect is nil under keep: first, where a change stores its row unless its key is stored.
+	Effect *row.Effect
 	// Row may have absent cells, which leave their columns to the defaults.
 	Row    row.Row
 	Record *record.Record
@@ -45,6 +40,8 @@ type Batch struct {
 	// distinct holds the first row of each key, in key order.
 	distinct []sortedRow
 	spare    []sortedRow
+	// keyOf has, under keep: last, the position of each change's key among the distinct ones.
+	keyOf []int32
 }
 
 type sortedRow struct {
@@ -80,9 +77,18 @@ func (b *Batch) Sort(keyColumns int) {
 		}
 		rest = rest[tied:]
 	}
-	b.distinct = slices.CompactFunc(rows, func(x, y sortedRow) bool {
-		return x.head == y.head && bytes.Equal(b.key(x), b.key(y))
-	})
+	b.distinct, b.keyOf = rows[:0], b.keyOf[:0]
+	if len(rows) > 0 && b.Changes[0].Effect != nil {
+		b.keyOf = slices.Grow(b.keyOf, len(rows))[:len(rows)]
+	}
+	for _, r := range rows {
+		if n := len(b.distinct); n == 0 || b.distinct[n-1].head != r.head || !bytes.Equal(b.key(b.distinct[n-1]), b.key(r)) {
+			b.distinct = append(b.distinct, r)
+		}
+		if len(b.keyOf) > 0 {
+			b.keyOf[r.change] = int32(len(b.distinct) - 1)
+		}
+	}
 }
 
 // sortByHead is a radix sort, several times faster on a full batch than one by

@@ -143,15 +143,24 @@ func (c *comparison) selection(p probe, compared []int) string {
 	}
 	key, whole := "null::json", "null::json"
 	if c.opts.Row {
-		parts := slice.Map(c.table.Key.Columns, func(name string) string { return "wanted." + pg.Quote(name) })
-		key = fmt.Sprintf("(select row_to_json(k.*) from (select %s) as k)", strings.Join(parts, ", "))
+		key = asObjectSQL("wanted", c.table.Key.Columns)
 	}
 	if c.opts.Row && !c.opts.keyOnly {
 		whole = "row_to_json(stored.*)"
+		if c.table.KeepLast != nil {
+			shown := slices.DeleteFunc(slices.Clone(c.table.Columns), func(c catalog.Column) bool { return c.Name == row.PositionColumn })
+			whole = asObjectSQL("stored", slice.Map(shown, func(c catalog.Column) string { return c.Name }))
+		}
 	}
 	// Most rows are equal, and spelling the flags out costs more than comparing.
 	return fmt.Sprintf("case when %s then array_to_string(array[%s], '') end, %s, %s, %s, %s",
 		anyDiffers, strings.Join(flags, ", "), key, whole, c.nullsSQL(p), c.storedKeySQL(p))
+}
+
+// asObjectSQL is some columns of a relation as a JSON object.
+func asObjectSQL(relation string, columns []string) string {
+	parts := slice.Map(columns, func(name string) string { return relation + "." + pg.Quote(name) })
+	return fmt.Sprintf("(select row_to_json(k.*) from (select %s) as k)", strings.Join(parts, ", "))
 }
 
 // nullsSQL has a digit for each column to fill: 1 where it is NULL.

@@ -44,11 +44,20 @@ type Letter struct {
 
 const deadLettersSQL = `
 insert into oncesink.dead_letters (route, table_name, topic, topic_id,
-	kafka_partition, kafka_offset, leader_epoch, kafka_timestamp_ms, key, value, headers, code, column_name, reason)
-select $1, $2, $3, $4::uuid, unnest($5::int[]), unnest($6::bigint[]), unnest($7::int[]), unnest($8::bigint[]),
-	unnest($9::bytea[]), unnest($10::bytea[]), unnest($11::text[])::bytea[], unnest($12::text[]), unnest($13::text[]), unnest($14::text[])
+	kafka_partition, kafka_offset, leader_epoch, kafka_timestamp_ms, key, value, headers, code, column_name, reason, retry_at)
+select *, case when code = any($15::text[]) then now() end from (select $1::text, $2::text, $3::text, $4::uuid, unnest($5::int[]), unnest($6::bigint[]), unnest($7::int[]), unnest($8::bigint[]),
+	unnest($9::bytea[]), unnest($10::bytea[]), unnest($11::text[])::bytea[],
+	unnest($12::text[]) as code, unnest($13::text[]), unnest($14::text[])) as letter
 on conflict (table_name, topic, topic_id, kafka_partition, kafka_offset, leader_epoch)
 do update set route = excluded.route, code = excluded.code, column_name = excluded.column_name, reason = excluded.reason`
+
+// CodesThatPass returns the codes of a table's letters that other rows' changes can mend, and that are therefore retried from time to time.
+func CodesThatPass(t *catalog.Table) []string {
+	if t.KeepLast == nil {
+		return []string{pg.CodeForeignKeyViolation}
+	}
+	return []string{pg.CodeForeignKeyViolation, pg.CodeUniqueViolation, CodeNoRow}
+}
 
 // lettersChunk bounds the letters of one statement, whose parameters copy their records.
 const lettersChunk = 2048
@@ -116,7 +125,7 @@ func insertLetters(ctx context.Context, conn *pgx.Conn, t *catalog.Table, stream
 		slice.Map(rejected, func(r Rejection) string { return headersLiteral(r.Record.Headers) }),
 		slice.Map(rejected, func(r Rejection) string { return r.Code }),
 		slice.Map(rejected, func(r Rejection) string { return r.Column }),
-		slice.Map(rejected, func(r Rejection) string { return pg.Storable(r.Reason) }))
+		slice.Map(rejected, func(r Rejection) string { return pg.Storable(r.Reason) }), CodesThatPass(t))
 	return err
 }
 

@@ -74,7 +74,7 @@ func (m *merger) forgetDeleted(ctx context.Context, inserted []int, before map[i
 		), removed as (delete from oncesink.deleted_keys where ctid = any(array(select place from found)))
 		select ordinal, position from found`, rowsql.Ordinal, m.WantedSQL(in), m.id, m.keyTextSQL()))
 	for _, values := range result.Rows {
-		if fold.ParseStamp(values[1]) != before[inserted[rowsql.ReadOrdinal(values[0])]] {
+		if !m.alone && fold.ParseStamp(values[1]) != before[inserted[rowsql.ReadOrdinal(values[0])]] {
 			return errRaced
 		}
 	}
@@ -100,7 +100,7 @@ func (m *merger) rememberDeleted(ctx context.Context, tombstones []fold.Tombston
 	if err != nil {
 		return err
 	}
-	if raced {
+	if raced && !m.alone {
 		return errRaced
 	}
 	_, err = m.conn.Exec(ctx, rememberDeletedSQL, m.id, texts,

@@ -47,6 +47,8 @@ type LookupOptions struct {
 type Found struct {
 	// Count is the number of rows found with the key. Only RepeatedKeys looks for all of them.
 	Count int
+	// Standing is set under keep: last. Differs is then filled only for a change that is Current.
+	Standing Standing
 	// Differs names the columns in which the stored row is not what the change
 	// would have stored. Those that the change leaves to a default, and those
 	// filled from its Kafka coordinates, are not compared.
@@ -59,9 +61,29 @@ type Found struct {
 	Key, Row json.RawMessage
 }
 
+// Holds reports whether the table is as the change would have it, as far as the lookup compared.
+func (f Found) Holds() bool {
+	return len(f.Differs) == 0 && (f.Standing == Current || f.Standing == 0 && f.Count > 0)
+}
+
 // Lookup says what is stored under each change's key. Like a write, it fails with ErrTableChanged once the rows need encoding again.
-// It asks in key order, so that neighbours share index pages, and asks about a key's repeats only where their values can change the answer.
-func (f *Finder) Lookup(ctx context.Context, b *Batch, opts LookupOptions) ([]Found, error) {
+func (f *Finder) Lookup(ctx context.Context, b *Batch, opts LookupOptions) (found []Found, err error) {
+	var opening pgx.Batch
+	opening.Queue("set transaction read only")
+	queueGuard(&opening, f.table.Table, readLock)
+	err = f.db.transact(ctx, &opening, func(ctx context.Context, conn *pgx.Conn) (err error) {
+		if f.table.KeepLast != nil {
+			found, err = standings(ctx, conn, f.table, b, opts)
+		} else {
+			found, err = f.firstRows(ctx, conn, b, opts)
+		}
+		return err
+	})
+	return found, err
+}
+
+// firstRows asks in key order, so that neighbours share index pages, and asks about a key's repeats only where their values can change the answer.
+func (f *Finder) firstRows(ctx context.Context, conn *pgx.Conn, b *Batch, opts LookupOptions) ([]Found, error) {
 	firsts := b.firsts(everyKey)
 	asked := b.rows(firsts)
 	answerOf := slices.Repeat([]int{-1}, len(b.Changes))
@@ -78,15 +100,7 @@ func (f *Finder) Lookup(ctx context.Context, b *Batch, opts LookupOptions) ([]Fo
 			answerOf[i], asked = len(asked), append(asked, change.Row)
 		}
 	}
-
-	var opening pgx.Batch
-	opening.Queue("set transaction read only")
-	queueGuard(&opening, f.table.Table, readLock)
-	var answers []Found
-	err := f.db.transact(ctx, &opening, func(ctx context.Context, conn *pgx.Conn) (err error) {
-		answers, err = lookup(ctx, conn, f.table, asked, opts)
-		return err
-	})
+	answers, err := lookup(ctx, conn, f.table, asked, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"oncesink/config"
 	"oncesink/internal/row"
@@ -65,7 +67,7 @@ func (w *Writer) writeLast(ctx context.Context, b *Batch, marks *Marks) (result 
 		alone = errors.Is(err, errRaced) || err != nil && w.inserter.MayBlameRow(err)
 	}
 	if alone {
-		result, err = w.commit(ctx, b, marks, w.mergeInOrder(b), exclusive)
+		result, err = w.commit(ctx, b, marks, w.mergeInOrder(b), byItself)
 		w.rejecting.Store(len(result.Rejected) > len(b.Rejected))
 	}
 	result.MarksWrong = marksWrong
@@ -96,6 +98,7 @@ func (w *Writer) mergeInOrder(b *Batch) writeFunc {
 		if err != nil {
 			return written{}, err
 		}
+		m.alone = true
 		if _, err := conn.Exec(ctx, deferSQL+";"+rowsql.SaveSQL); err != nil {
 			return written{}, err
 		}
@@ -112,7 +115,6 @@ func (w *Writer) mergeInOrder(b *Batch) writeFunc {
 				return err
 			}
 			s.works = s.works || len(done.updated)+len(done.deleted) > 0
-			s.rejected, s.rejections = append(s.rejected, done.rejected...), append(s.rejections, done.rejections...)
 			return nil
 		}
 		bisection.Refused = func(ctx context.Context, position int, cause error) error {
@@ -139,6 +141,8 @@ type merger struct {
 	batch    *Batch
 	// seen is Redis's word on the batch's distinct keys, if it is to be taken.
 	seen []bool
+	// alone is set where the transaction is the table's only writer.
+	alone bool
 	// absent counts the keys that had nothing stored.
 	absent   int
 	verdicts []fold.Verdict

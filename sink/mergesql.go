@@ -6,7 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"oncesink/config"
 	"oncesink/internal/row"
+	"oncesink/sink/catalog"
 	"oncesink/sink/internal/fold"
 	"oncesink/sink/internal/pg"
 	"oncesink/sink/internal/rowsql"
@@ -65,10 +69,15 @@ func (m *merger) insert(ctx context.Context, writes []fold.Write) (dropped []int
 func (m *merger) update(ctx context.Context, writes []fold.Write) error {
 	var groups [][]fold.Write
 	byEffect, bySets := map[*row.Effect]int{}, map[string]int{}
+	// Rows that leave a sequence's column to its default go apart from those that do not, or they would draw new numbers.
+	numbered := m.Route.Absent == config.AbsentReset && slices.ContainsFunc(m.Planned, func(c catalog.Column) bool { return c.Sequence != "" && !c.Key })
 	for _, w := range writes {
 		at, known := byEffect[w.Effect]
-		if !known {
+		if !known || numbered {
 			sets := fmt.Sprint(w.Sets)
+			if numbered {
+				sets += fmt.Sprint(m.Given(m.batch.Changes[w.Index].Row))
+			}
 			if at, known = bySets[sets]; !known {
 				at, groups = len(groups), append(groups, nil)
 			}
@@ -85,7 +94,7 @@ func (m *merger) update(ctx context.Context, writes []fold.Write) error {
 }
 
 func (m *merger) updateColumns(ctx context.Context, rows []row.Row, sets []bool) error {
-	set, err := m.CompleteRowsOf(ctx, m.conn, rows, func(column int) bool { return sets[column] && m.Planned[column].Sequence == "" })
+	set, err := m.CompleteRows(ctx, m.conn, rows, nil)
 	if err != nil {
 		return err
 	}

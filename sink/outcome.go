@@ -18,10 +18,15 @@ import (
 type outcome struct {
 	// Change has no row where the record could not be decoded.
 	Change
-	// name is one of message's: inserted, duplicate or rejected.
+	// name is one of message's.
 	name      string
 	rejection *Rejection
 	found     Found
+}
+
+// keyed reports whether there is a change, and one with a key.
+func (o *outcome) keyed() bool {
+	return o.Row != nil && (o.Effect == nil || o.Effect.Op != row.Truncate)
 }
 
 func (o *outcome) message(table string) message.Outcome {
@@ -51,7 +56,14 @@ func outcomesOf(route config.Route, b *Batch, result Result) []outcome {
 			outcomes = append(outcomes, outcome{Change: change, name: message.Rejected, rejection: &droppedByTrigger})
 		case status == Duplicate:
 			outcomes = append(outcomes, outcome{Change: change, name: message.Duplicate})
-		case route.Outcomes.Publish == config.PublishAll:
+		case status == Stale:
+			outcomes = append(outcomes, outcome{Change: change, name: message.Stale})
+		case route.Outcomes.Publish != config.PublishAll:
+		case status == Updated:
+			outcomes = append(outcomes, outcome{Change: change, name: message.Updated})
+		case status == Deleted:
+			outcomes = append(outcomes, outcome{Change: change, name: message.Deleted})
+		default:
 			outcomes = append(outcomes, outcome{Change: change, name: message.Inserted})
 		}
 	}
@@ -99,9 +111,9 @@ func findRows(ctx context.Context, conn *pgx.Conn, stored *locator, outcomes []o
 		needs func(*outcome) bool
 		opts  LookupOptions
 	}{
-		{func(o *outcome) bool { return o.name == message.Inserted }, LookupOptions{Row: true}},
-		{func(o *outcome) bool { return o.name == message.Duplicate }, LookupOptions{Row: true, Compare: true}},
-		{func(o *outcome) bool { return o.Row != nil && o.found.Key == nil }, LookupOptions{Row: true, keyOnly: true}},
+		{func(o *outcome) bool { return o.name != message.Duplicate && o.name != message.Rejected && o.keyed() }, LookupOptions{Row: true}},
+		{func(o *outcome) bool { return o.name == message.Duplicate }, LookupOptions{Row: true, Compare: true, Ignored: []string{row.PositionColumn}}},
+		{func(o *outcome) bool { return o.keyed() && o.found.Key == nil }, LookupOptions{Row: true, keyOnly: true}},
 	} {
 		positions := slices.DeleteFunc(slice.Indexes(len(outcomes)), func(i int) bool { return !step.needs(&outcomes[i]) })
 		found, err := lookup(ctx, conn, stored, slice.Map(positions, func(i int) row.Row { return outcomes[i].Row }), step.opts)
@@ -109,7 +121,11 @@ func findRows(ctx context.Context, conn *pgx.Conn, stored *locator, outcomes []o
 			return err
 		}
 		for i, position := range positions {
-			outcomes[position].found = found[i]
+			o := &outcomes[position]
+			o.found = found[i]
+			if o.Effect != nil {
+				o.found.Differs = stored.amongSet(o.found.Differs, o.Effect)
+			}
 		}
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 
 	"oncesink/internal/row"
 	"oncesink/sink/internal/fold"
+	"oncesink/sink/internal/rowsql"
 	"oncesink/sink/internal/slice"
 )
 
@@ -27,7 +28,7 @@ const (
 	Undeleted
 )
 
-// standings judges each of a batch's changes, by itself, against what is stored.
+// standings judges each of a batch's changes, by itself, against what is stored. It always compares values, as a write would.
 func standings(ctx context.Context, conn *pgx.Conn, table *locator, b *Batch, opts LookupOptions) ([]Found, error) {
 	s, _, err := newStateReader(ctx, conn, table)
 	if err != nil {
@@ -51,7 +52,7 @@ func standings(ctx context.Context, conn *pgx.Conn, table *locator, b *Batch, op
 				if k.state.Row.Exists {
 					f.Count = 1
 				}
-				if opts.Compare && f.Standing == Current && k.state.Row.Exists {
+				if f.Standing == Current && k.state.Row.Exists {
 					current = append(current, c.Index)
 				}
 			}
@@ -78,8 +79,21 @@ func standings(ctx context.Context, conn *pgx.Conn, table *locator, b *Batch, op
 		return nil, err
 	}
 	differs, err := s.differing(ctx, b, current, opts.Ignored)
-	for i := range differs {
-		found[current[i]].Differs = differs[i]
+	if err != nil {
+		return nil, err
+	}
+	// The live group may have changed a row since its position was read. Positions only move forward, so a second look tells.
+	var suspects []int
+	for i, position := range current {
+		if len(differs[i]) > 0 {
+			suspects, found[position].Differs = append(suspects, position), differs[i]
+		}
+	}
+	err = judge(ctx, suspects)
+	for _, position := range suspects {
+		if found[position].Standing != Current {
+			found[position].Differs = nil
+		}
 	}
 	return found, err
 }

@@ -210,6 +210,13 @@ func mergeSpellings(keys []keyChanges) (merged []keyChanges) {
 	return merged
 }
 
+// amongSet returns those of the named columns that an effect sets.
+func (t *locator) amongSet(names []string, e *row.Effect) []string {
+	return slices.DeleteFunc(names, func(name string) bool {
+		return !e.Sets[slices.IndexFunc(t.Planned, func(c catalog.Column) bool { return c.Name == name })]
+	})
+}
+
 // differing returns, for each of the changes, the columns that it sets and in which its stored row has another value.
 func (s *stateReader) differing(ctx context.Context, b *Batch, positions []int, ignored []string) ([][]string, error) {
 	if len(positions) == 0 {
@@ -222,9 +229,7 @@ func (s *stateReader) differing(ctx context.Context, b *Batch, positions []int, 
 	}
 	differs := make([][]string, len(positions))
 	for i, position := range positions {
-		differs[i] = slices.DeleteFunc(found[i].Differs, func(name string) bool {
-			return !b.Changes[position].Effect.Sets[slices.IndexFunc(s.Planned, func(c catalog.Column) bool { return c.Name == name })]
-		})
+		differs[i] = s.amongSet(found[i].Differs, b.Changes[position].Effect)
 	}
 	// The lookup's savepoint would hide the caller's.
 	_, err = s.conn.Exec(ctx, rowsql.ReleaseSQL)

@@ -97,12 +97,17 @@ func (w *Writer) Write(ctx context.Context, b *Batch, marks *Marks) (result Resu
 	if err := w.outdateIdleLedgers(ctx); err != nil {
 		return Result{}, err
 	}
-	ins := w.inserter
-	severalRuns := ins.needsRuns(b.Changes)
+	if w.table.KeepLast != nil {
+		return w.writeLast(ctx, b, marks)
+	}
+	ins, order := w.inserter, sorted
+	if ins.needsRuns(b.Changes) {
+		order = unsorted
+	}
 	badRows := w.rejecting.Load()
 	marksWrong := false
-	if marks != nil && w.copies() && w.trust.trusted() && !badRows && !severalRuns {
-		result, err = w.commit(ctx, b, marks, ins.fast(b, marks), false)
+	if marks != nil && w.copies() && w.trust.trusted() && !badRows && order == sorted {
+		result, err = w.commit(ctx, b, marks, ins.fast(b, marks), sorted)
 		marksWrong = errors.Is(err, errMarksWrong) || pg.HasCode(err, pg.CodeUniqueViolation)
 		switch {
 		case err == nil:
@@ -123,13 +128,13 @@ func (w *Writer) Write(ctx context.Context, b *Batch, marks *Marks) (result Resu
 			// A key that an older batch is about to store would make the marks look wrong.
 			marks.Lock.Wait(ctx)
 		}
-		result, err = w.commit(ctx, b, marks, ins.plain(b), severalRuns)
+		result, err = w.commit(ctx, b, marks, ins.plain(b), order)
 		if err == nil && !marksWrong {
 			w.trust.observe(result.Inserted, marks)
 		}
 	}
 	if badRows || ins.MayBlameRow(err) {
-		result, err = w.commit(ctx, b, marks, isolate(ins, b, w.rejectingMany.Load()), true)
+		result, err = w.commit(ctx, b, marks, isolate(ins, b, w.rejectingMany.Load()), unsorted)
 		rejected := len(result.Rejected) - len(b.Rejected)
 		w.rejecting.Store(rejected > 0)
 		w.rejectingMany.Store(isDense(rejected, len(b.Changes)))
@@ -169,11 +174,21 @@ func yielding(write writeFunc) writeFunc {
 	}
 }
 
+// locking is how a write takes the locks of its keys.
+type locking uint8
+
+const (
+	sorted locking = iota
+	unsorted
+	// byItself is that of a write which must be the table's only one.
+	byItself
+)
+
 // commit runs write in a transaction with the batch's dead letters and checkpoints.
 //
 // Writes that lock their keys in one sorted run cannot deadlock, but unsorted ones can. Every write therefore shares
 // a lock on the table. An unsorted one yields as soon as it meets another; after that, or a deadlock, writes take the lock alone.
-func (w *Writer) commit(ctx context.Context, b *Batch, marks *Marks, write writeFunc, unsorted bool) (Result, error) {
+func (w *Writer) commit(ctx context.Context, b *Batch, marks *Marks, write writeFunc, order locking) (Result, error) {
 	for prepare := w.NeedsFill(); ; {
 		if prepare {
 			if err := w.prepareLedger(ctx); err != nil {
@@ -181,19 +196,19 @@ func (w *Writer) commit(ctx context.Context, b *Batch, marks *Marks, write write
 			}
 		}
 		lock, attempt := sharedLockSQL, write
-		exclusive := time.Now().Unix() < w.exclusiveUntil.Load()
+		exclusive := order == byItself || time.Now().Unix() < w.exclusiveUntil.Load()
 		if exclusive {
 			lock = exclusiveLockSQL
 			if marks != nil {
 				marks.Lock.Release() // a younger batch may hold the shared lock while it waits for us
 			}
-		} else if unsorted {
+		} else if order == unsorted {
 			attempt = yielding(write)
 		}
 		var opening pgx.Batch
 		queueGuard(&opening, w.table, writeLock)
 		queueAdvance(&opening, w.table, b)
-		if exclusive || unsorted {
+		if exclusive || order == unsorted {
 			// After the usual timeout the write would lose its place in the lock's queue, time and again.
 			opening.Queue("set local lock_timeout = '30s'")
 			w.queueLock(&opening, lock)

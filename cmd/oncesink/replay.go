@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -169,7 +170,7 @@ func (f *replayFlags) mostlyRejected(ctx context.Context, c *repair.Repairer, ro
 		if f.dryRun { // It stores no letter, but would add at least these.
 			added = r.Rejected - before[r.Route]
 		}
-		if accepted := r.Inserted + r.Duplicates; added > accepted {
+		if accepted := r.Read() - r.Rejected - r.Skipped; added > accepted {
 			problems = append(problems, fmt.Errorf("route %s rejects most records (%s of %s)",
 				r.Route, ui.Count(added), ui.Count(added+accepted)))
 		}
@@ -187,18 +188,36 @@ func describeReplayScope(scope *repair.Scope, resumed bool) string {
 func (r replayReport) text(took time.Duration) string {
 	text := describeReplayScope(r.Scope, r.Resumed) + "\n" + r.table() + "\n"
 	if r.DryRun {
-		return text + fmt.Sprintf("Dry run: %s would be restored, %s already there, %s would be rejected. Nothing was written.\n",
-			ui.Count(r.Restored), ui.Count(r.AlreadyThere), ui.Count(r.Rejected))
+		return text + fmt.Sprintf("Dry run: %s would be restored, %s%s already there, %s would be rejected. Nothing was written.\n",
+			ui.Count(r.Restored), r.changes("would be "), ui.Count(r.AlreadyThere), ui.Count(r.Rejected))
 	}
 	return text + r.summary(took)
 }
 
 // outcomeCounts is what became of records that were written again.
 type outcomeCounts struct {
-	Restored     int64 `json:"restored"`
+	Restored int64 `json:"restored"`
+	// Updated, Deleted and Stale count only under keep: last.
+	Updated      int64 `json:"updated,omitempty"`
+	Deleted      int64 `json:"deleted,omitempty"`
+	Stale        int64 `json:"stale,omitempty"`
 	AlreadyThere int64 `json:"already_there"`
 	Rejected     int64 `json:"rejected"`
 	Skipped      int64 `json:"skipped"`
+}
+
+func countsOf(c route.Counts) outcomeCounts {
+	return outcomeCounts{c.Inserted, c.Updated, c.Deleted, c.Stale, c.Duplicates, c.Rejected, c.Skipped}
+}
+
+func (c outcomeCounts) hasChanges() bool { return c.Updated+c.Deleted+c.Stale > 0 }
+
+// changes is the part of a summary that only keep: last has.
+func (c outcomeCounts) changes(verb string) string {
+	if !c.hasChanges() {
+		return ""
+	}
+	return fmt.Sprintf("%s %supdated, %s %[2]sdeleted, %[4]s stale, ", ui.Count(c.Updated), verb, ui.Count(c.Deleted), ui.Count(c.Stale))
 }
 
 type routeRestoration struct {
@@ -214,27 +233,34 @@ type restoration struct {
 }
 
 func newRestoration(routes []route.Result) (all restoration) {
+	var total route.Counts
 	for _, r := range routes {
-		all.Routes = append(all.Routes, routeRestoration{r.Route, r.Table, outcomeCounts{r.Inserted, r.Duplicates, r.Rejected, r.Skipped}})
-		all.Restored += r.Inserted
-		all.AlreadyThere += r.Duplicates
-		all.Rejected += r.Rejected
-		all.Skipped += r.Skipped
+		all.Routes = append(all.Routes, routeRestoration{r.Route, r.Table, countsOf(r.Counts)})
+		total.Add(r.Counts)
 	}
+	all.outcomeCounts = countsOf(total)
 	return all
 }
 
 func (all restoration) table() string {
-	table := ui.NewTable("ROUTE", "TABLE", "RESTORED", "ALREADY THERE", "REJECTED", "SKIPPED").AlignRight(2, 3, 4, 5)
+	shown := func(cells ...string) []string {
+		if all.hasChanges() {
+			return cells
+		}
+		return slices.Delete(cells, 3, 6)
+	}
+	table := ui.NewTable(shown("ROUTE", "TABLE", "RESTORED", "UPDATED", "DELETED", "STALE", "ALREADY THERE", "REJECTED", "SKIPPED")...).
+		AlignRight(2, 3, 4, 5, 6, 7, 8)
 	for _, r := range all.Routes {
-		table.Row(r.Route, r.Table, ui.Count(r.Restored), ui.Count(r.AlreadyThere), ui.Count(r.Rejected), ui.Count(r.Skipped))
+		table.Row(shown(r.Route, r.Table, ui.Count(r.Restored), ui.Count(r.Updated), ui.Count(r.Deleted), ui.Count(r.Stale),
+			ui.Count(r.AlreadyThere), ui.Count(r.Rejected), ui.Count(r.Skipped))...)
 	}
 	return table.String()
 }
 
 func (all restoration) summary(took time.Duration) string {
-	text := fmt.Sprintf("%s restored, %s already there, %s rejected, in %s.\n",
-		ui.Count(all.Restored), ui.Count(all.AlreadyThere), ui.Count(all.Rejected), ui.Duration(took))
+	text := fmt.Sprintf("%s restored, %s%s already there, %s rejected, in %s.\n",
+		ui.Count(all.Restored), all.changes(""), ui.Count(all.AlreadyThere), ui.Count(all.Rejected), ui.Duration(took))
 	if all.Rejected > 0 {
 		text += "`oncesink dead-letters list` says why records were rejected.\n"
 	}

@@ -105,8 +105,8 @@ func describeAudit(report *audit.Report, width int) string {
 	var records int64
 	for _, r := range report.Routes {
 		records += r.Records
-		totals.Row(r.Route, ui.Count(r.Records), ui.Count(r.Stored), ui.Count(r.Different.Count), ui.Count(r.DeadLetters.Count),
-			ui.Count(r.Skipped), ui.Count(r.Missing.Count+r.Undecodable.Count))
+		totals.Row(r.Route, ui.Count(r.Records), ui.Count(r.Stored+r.Superseded),
+			ui.Count(r.Different.Count+r.Behind.Count+r.Undeleted.Count), ui.Count(r.DeadLetters.Count), ui.Count(r.Skipped), ui.Count(r.Missing.Count+r.Undecodable.Count))
 		section := func(title string, count int64, listed int, table *ui.Table) {
 			if count > 0 {
 				fmt.Fprintf(&text, "\n%s: %s\n%s%s", ui.Shorten(r.Table, 200), title, table.Wrap(width), andMore(count, listed))
@@ -126,6 +126,9 @@ func describeAudit(report *audit.Report, width int) string {
 		}
 		list(ui.Plural(r.Unmatched.Count, "row")+" matching no record in the range", r.Unmatched.Count, r.Unmatched,
 			differences, "KEY", "DIFFERS IN")
+		keyAndTime := func(f audit.Finding) []string { return []string{ui.Time(f.Timestamp), keyText(f.Key)} }
+		list(ui.Plural(r.Behind.Count, "record")+" newer than the stored row", r.Behind.Count, r.Behind, keyAndTime, "TIME", "KEY")
+		list(ui.Plural(r.Undeleted.Count, "delete")+" whose row is still there", r.Undeleted.Count, r.Undeleted, keyAndTime, "TIME", "KEY")
 		list(ui.Plural(r.DeadLetters.Count, "dead letter"), r.DeadLetters.Count, r.DeadLetters,
 			func(f audit.Finding) []string { return []string{fmt.Sprint(f.ID), ui.Shorten(f.Reason, reasonWidth)} }, "ID", "REASON")
 		list(ui.Plural(r.Undecodable.Count, "undecodable record")+" with no dead letter", r.Undecodable.Count, r.Undecodable,
@@ -134,8 +137,7 @@ func describeAudit(report *audit.Report, width int) string {
 		if r.Missing.Count != r.MissingRows {
 			missing += ", of " + ui.Plural(r.Missing.Count, "record")
 		}
-		list(missing, r.MissingRows, r.Missing,
-			func(f audit.Finding) []string { return []string{ui.Time(f.Timestamp), keyText(f.Key)} }, "TIME", "KEY")
+		list(missing, r.MissingRows, r.Missing, keyAndTime, "TIME", "KEY")
 		repeated := ui.NewTable("ROWS", "KEY").AlignRight(0)
 		for _, k := range r.Repeated.Listed {
 			repeated.Row(ui.Count(k.Rows), string(k.Key))

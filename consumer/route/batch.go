@@ -98,7 +98,7 @@ func (t *target) addRow(ctx context.Context, reader *decode.Reader) {
 	start := len(t.rows)
 	var err error
 	if t.rows, err = t.encoder.AppendRead(ctx, t.rows, reader); err == nil {
-		t.Changes = append(t.Changes, sink.Change{Op: sink.Insert, Record: record, Row: t.rows[start:]})
+		t.Changes = append(t.Changes, sink.Change{Effect: t.encoder.Effect(), Record: record, Row: t.rows[start:]})
 	} else if rejected, ok := errors.AsType[*decode.RejectError](err); ok {
 		t.Rejected = append(t.Rejected, sink.Rejection{
 			Record: record, Code: sink.CodeDecode, Column: rejected.Column, Reason: rejected.Error(),

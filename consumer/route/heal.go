@@ -181,5 +181,5 @@ func (h *Healer) retry(ctx context.Context, d admin.Due, at time.Time) (tried, h
 	if healed, err = r.retry(ctx, d.Stream, taken.Letters, true); err != nil {
 		return 0, 0, err
 	}
-	return len(taken.Letters), healed, h.schedule.PutBack(ctx, taken)
+	return len(taken.Letters), healed, h.schedule.PutBack(ctx, r.Table(), taken)
 }

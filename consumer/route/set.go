@@ -131,7 +131,7 @@ func (s *Set) CountsByRoute() []Result {
 // Totals adds the routes' counts up.
 func (s *Set) Totals() (total Counts) {
 	for _, r := range s.Routes {
-		total.add(r.stats.total())
+		total.Add(r.stats.total())
 	}
 	return total
 }

@@ -15,7 +15,11 @@ import (
 
 // Counts says what became of the records that were read.
 type Counts struct {
-	Inserted   int64 `json:"inserted"`
+	Inserted int64 `json:"inserted"`
+	// Updated, Deleted and Stale count only under keep: last.
+	Updated    int64 `json:"updated,omitempty"`
+	Deleted    int64 `json:"deleted,omitempty"`
+	Stale      int64 `json:"stale,omitempty"`
 	Duplicates int64 `json:"duplicates"`
 	Rejected   int64 `json:"rejected"`
 	Skipped    int64 `json:"skipped"`
@@ -24,10 +28,16 @@ type Counts struct {
 }
 
 // Read returns the number of records.
-func (c Counts) Read() int64 { return c.Inserted + c.Duplicates + c.Rejected + c.Skipped }
+func (c Counts) Read() int64 {
+	return c.Inserted + c.Updated + c.Deleted + c.Stale + c.Duplicates + c.Rejected + c.Skipped
+}
 
-func (c *Counts) add(other Counts) {
+// Add adds other counts.
+func (c *Counts) Add(other Counts) {
 	c.Inserted += other.Inserted
+	c.Updated += other.Updated
+	c.Deleted += other.Deleted
+	c.Stale += other.Stale
 	c.Duplicates += other.Duplicates
 	c.Rejected += other.Rejected
 	c.Skipped += other.Skipped
@@ -38,6 +48,7 @@ func (c *Counts) add(other Counts) {
 func (c Counts) Fields() []zap.Field {
 	return []zap.Field{
 		zap.Int64("rows", c.Inserted), zap.Int64("duplicates", c.Duplicates),
+		zap.Int64("updated", c.Updated), zap.Int64("deleted", c.Deleted), zap.Int64("stale", c.Stale),
 		zap.Int64("dead_letters", c.Rejected), zap.Int64("skipped", c.Skipped), zap.Int64("healed", c.Healed),
 	}
 }
@@ -101,17 +112,21 @@ func (s *routeStats) marked(keys int, marks *dedupe.Marks) {
 func (s *routeStats) count(read int, c Counts) {
 	s.metrics.Read.WithLabelValues(s.name).Add(float64(read))
 	s.metrics.Healed.WithLabelValues(s.name).Add(float64(c.Healed))
-	for outcome, n := range map[string]int64{"inserted": c.Inserted, "duplicate": c.Duplicates, "rejected": c.Rejected, "skipped": c.Skipped} {
+	for outcome, n := range map[string]int64{
+		"inserted": c.Inserted, "updated": c.Updated, "deleted": c.Deleted, "stale": c.Stale,
+		"duplicate": c.Duplicates, "rejected": c.Rejected, "skipped": c.Skipped,
+	} {
 		s.metrics.Records.WithLabelValues(s.name, outcome).Add(float64(n))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.counts.add(c)
+	s.counts.Add(c)
 }
 
 func (s *routeStats) committed(read, skipped int, result sink.Result) {
 	s.count(read, Counts{
 		Inserted: int64(result.Inserted), Duplicates: int64(result.Duplicates),
+		Updated: int64(result.Updated), Deleted: int64(result.Deleted), Stale: int64(result.Stale),
 		Rejected: int64(len(result.Rejected)), Skipped: int64(skipped + result.Dropped),
 	})
 	kind := "plain"

@@ -16,6 +16,9 @@ import (
 // What can become of a record.
 const (
 	Inserted  = "inserted"
+	Updated   = "updated"
+	Deleted   = "deleted"
+	Stale     = "stale"
 	Duplicate = "duplicate"
 	Rejected  = "rejected"
 )

@@ -56,14 +56,26 @@ func SchemaGrants(cfg *config.Config) []Grant {
 	if some(func(r config.Route) bool { return r.UniqueBy == config.UniqueByLedger }) {
 		grants = append(grants, grant("TABLE", "oncesink.ledger_tables", "SELECT INSERT DELETE", ""))
 	}
+	if some(func(r config.Route) bool { return r.Keep == config.KeepLast }) {
+		grants = append(grants, grant("TABLE", "oncesink.changed_tables", "SELECT INSERT UPDATE", ""),
+			grant("TABLE", "oncesink.deleted_keys", "SELECT INSERT UPDATE DELETE", ""))
+	}
 	if len(cfg.Routes) == 0 || cfg.Kafka.Start.Latest {
 		grants = append(grants, grant("TABLE", "oncesink.subscriptions", "SELECT INSERT", ""))
 	}
 	return grants
 }
 
-// TableGrant is the right to load a table.
-func TableGrant(table string) Grant { return grant("TABLE", table, "SELECT INSERT", "") }
+// TableGrant is the right to load a route's table, which has the given name.
+func TableGrant(route config.Route, table string) Grant {
+	switch {
+	case route.Keep != config.KeepLast:
+		return grant("TABLE", table, "SELECT INSERT", "")
+	case route.SoftDelete != "":
+		return grant("TABLE", table, "SELECT INSERT UPDATE", "")
+	}
+	return grant("TABLE", table, "SELECT INSERT UPDATE DELETE", "")
+}
 
 // LedgerCreation is the right with which oncesink makes ledgers itself.
 func LedgerCreation() Grant { return grant("SCHEMA", "oncesink", "CREATE", "") }
@@ -124,13 +136,13 @@ const tableObjectsSQL = `select format('%I.%I', nspname, relname), quote_ident(n
 		join pg_class s on s.oid = d.refobjid and s.relkind = 'S' where a.adrelid = t.oid)
 from pg_class t join pg_namespace ns on ns.oid = t.relnamespace where t.oid = ` + relationOIDSQL
 
-// TableGrants returns the rights that loading a table takes, or none if there is no such table.
-func TableGrants(ctx context.Context, db *sink.DB, table string) (grants []Grant, err error) {
-	rows, _ := db.Pool().Query(ctx, tableObjectsSQL, table)
+// TableGrants returns the rights that loading a route's table takes, or none if there is no such table.
+func TableGrants(ctx context.Context, db *sink.DB, route config.Route) (grants []Grant, err error) {
+	rows, _ := db.Pool().Query(ctx, tableObjectsSQL, route.Table)
 	var name, schema string
 	var sequences []string
 	_, err = pgx.ForEachRow(rows, []any{&name, &schema, &sequences}, func() error {
-		grants = append(grants, grant("SCHEMA", schema, "USAGE", ""), TableGrant(name))
+		grants = append(grants, grant("SCHEMA", schema, "USAGE", ""), TableGrant(route, name))
 		for _, sequence := range sequences {
 			grants = append(grants, grant("SEQUENCE", sequence, "USAGE", ""))
 		}

@@ -19,7 +19,7 @@ import (
 // Schedule says when a group tries the dead letters of its tables again. It is kept with the
 // letters, so any member may take any that are due, and an index finds them however many others there are.
 //
-// A letter that lacks a parent row waits as long as it has waited so far, from a second up to ten minutes.
+// A letter that another row's change can mend waits as long as it has waited so far, from a second up to ten minutes.
 // Any letter that blames Postgres or a column is also due once after its table's definition has changed.
 type Schedule struct {
 	DB    *sink.DB
@@ -167,10 +167,11 @@ func (s Schedule) Take(ctx context.Context, d Due, at time.Time, limits config.B
 }
 
 // PutBack gives those of the letters that were rejected again their next time, unless a change has made them due meanwhile.
-func (s Schedule) PutBack(ctx context.Context, t Taken) error {
+func (s Schedule) PutBack(ctx context.Context, table *catalog.Table, t Taken) error {
 	return s.exec(ctx, `update oncesink.dead_letters
-		set retry_at = case code when '23503' then now() + least(greatest(now() - rejected_at, '1 second'), '10 minutes') end
-		where id = any($1::bigint[]) and retry_at = $2::timestamptz`, slice.Map(t.Letters, func(l sink.Letter) int64 { return l.ID }), t.until)
+		set retry_at = case when code = any($3::text[]) then now() + least(greatest(now() - rejected_at, '1 second'), '10 minutes') end
+		where id = any($1::bigint[]) and retry_at = $2::timestamptz`, slice.Map(t.Letters, func(l sink.Letter) int64 { return l.ID }),
+		t.until, sink.CodesThatPass(table))
 }
 
 func (s Schedule) exec(ctx context.Context, sql string, args ...any) error {

@@ -26,6 +26,8 @@ type Table struct {
 	KeyPending bool
 	// KeySpace is nil where a unique index guards the key.
 	KeySpace *KeySpace
+	// KeepLast is nil under keep: first.
+	KeepLast *KeepLast
 
 	database string
 	// watched are the relations and types that the description depends on.
@@ -65,6 +67,9 @@ func Describe(ctx context.Context, tx pgx.Tx, route config.Route, routes []confi
 		if c.identity && (c.Key || c.Named) {
 			c.Generated = false
 		}
+	}
+	if err := t.readKeepLast(ctx, tx); err != nil {
+		return nil, err
 	}
 	return t, t.checkNamedColumns()
 }

@@ -51,13 +51,18 @@ type Options struct {
 }
 
 // Route is the audit of one route. Each record is counted once: as stored,
-// different, missing, undecodable, a dead letter or skipped.
+// superseded, different, missing, behind, undeleted, undecodable, a dead letter or skipped.
 type Route struct {
 	Route   string `json:"route"`
 	Table   string `json:"table"`
 	Records int64  `json:"records"`
 	// Stored records have a row with their values.
 	Stored int64 `json:"stored"`
+	// Superseded records are older than their key's row or its delete. Behind ones are newer than their row,
+	// and Undeleted ones are deletes whose row is there. All three occur only under keep: last.
+	Superseded int64    `json:"superseded"`
+	Behind     Findings `json:"behind"`
+	Undeleted  Findings `json:"undeleted"`
 	// Different records have a row, with other values.
 	Different Findings `json:"different"`
 	// Unmatched counts rows, not records: those that match none of their keys' records in the range.
@@ -77,6 +82,7 @@ type Route struct {
 	// Repeated counts keys, not records, and covers the whole table.
 	Repeated RepeatedKeys `json:"stored_twice"`
 
+	keepsLast   bool
 	missingKeys keySet
 }
 
@@ -97,7 +103,9 @@ func Verify(ctx context.Context, c *repair.Repairer, routes []config.Route, opts
 	suspects := newSuspects(opts.Limit)
 	report, err := inspect(ctx, c, routes, opts.InspectOptions, opts.Limit, func(r *Route, b route.Inspected) {
 		r.verify(b)
-		suspects.collect(r, b)
+		if !r.keepsLast {
+			suspects.collect(r, b)
+		}
 	})
 	if err != nil {
 		return nil, err
@@ -135,6 +143,7 @@ func DryRun(ctx context.Context, c *repair.Repairer, routes []config.Route, opts
 	for _, r := range report.Routes {
 		replayed.Routes = append(replayed.Routes, route.Result{Route: r.Route, Table: r.Table, Counts: route.Counts{
 			Inserted: r.MissingRows, Duplicates: r.Stored, Rejected: r.DeadLetters.Count, Skipped: r.Skipped,
+			Updated: r.Behind.Count, Deleted: r.Undeleted.Count, Stale: r.Superseded,
 		}})
 	}
 	return replayed, nil
@@ -148,6 +157,7 @@ func inspect(ctx context.Context, c *repair.Repairer, routes []config.Route, opt
 		report.Routes = append(report.Routes, &Route{
 			Route: routes[i].Name, Table: table.Name, MissingRowsExact: true, missingKeys: keySet{room: rememberedKeys / len(routes)},
 			Different: newFindings(limit), Missing: newFindings(limit), Undecodable: newFindings(limit), DeadLetters: newFindings(limit),
+			Behind: newFindings(limit), Undeleted: newFindings(limit), keepsLast: table.KeepLast != nil,
 			Unmatched: newFindings(limit), Repeated: RepeatedKeys{Listed: []RepeatedKey{}},
 		})
 	}
@@ -158,7 +168,7 @@ func inspect(ctx context.Context, c *repair.Repairer, routes []config.Route, opt
 		tally(r, b)
 	})
 	for _, r := range report.Routes {
-		for _, findings := range []*Findings{&r.Different, &r.Missing, &r.Undecodable, &r.DeadLetters} {
+		for _, findings := range []*Findings{&r.Different, &r.Missing, &r.Behind, &r.Undeleted, &r.Undecodable, &r.DeadLetters} {
 			findings.trim()
 		}
 	}
@@ -173,12 +183,14 @@ func (r *Route) verify(b route.Inspected) {
 	for i, change := range b.Changes {
 		found := b.Found[i]
 		switch letter, dead := b.Letters.Of(change.Record); {
-		case found.Count > 0 && len(found.Differs) == 0:
+		case found.Holds():
 			r.Stored++
 		case dead:
 			r.addLetter(change.Record, letter)
-		case found.Count > 0:
-			if f := r.Different.add(change.Record); f != nil {
+		case found.Standing == sink.Superseded:
+			r.Superseded++
+		case found.Count > 0 || found.Standing == sink.Undeleted:
+			if f := r.mismatches(found.Standing).add(change.Record); f != nil {
 				f.Key, f.Columns = keyOf(b.Table.Plan, change.Row), found.Differs
 			}
 		case r.newlyMissing(b.Table.Plan, change.Row):
@@ -198,15 +210,34 @@ func (r *Route) verify(b route.Inspected) {
 	}
 }
 
+// mismatches returns the findings of the records whose rows are there, and not as they would have them.
+func (r *Route) mismatches(standing sink.Standing) *Findings {
+	switch standing {
+	case sink.Behind:
+		return &r.Behind
+	case sink.Undeleted:
+		return &r.Undeleted
+	}
+	return &r.Different
+}
+
 func (r *Route) predict(b route.Inspected) {
 	r.DeadLetters.Count += int64(len(b.Rejected))
 	for i, change := range b.Changes {
+		found := b.Found[i]
 		switch letter, dead := b.Letters.Of(change.Record); {
-		case b.Found[i].Count > 0:
+		case found.Holds():
 			r.Stored++
+		case found.Standing == sink.Superseded:
+			r.Superseded++
 		case dead && letter.Code != sink.CodeDecode:
 			r.DeadLetters.Count++
-		case !r.newlyMissing(b.Table.Plan, change.Row):
+		case found.Standing == sink.Undeleted:
+			r.Undeleted.Count++
+		case found.Count == 0 && r.newlyMissing(b.Table.Plan, change.Row):
+		case r.keepsLast:
+			r.Behind.Count++
+		default:
 			r.Stored++
 		}
 	}

@@ -73,8 +73,9 @@ func keyOf(plan *mapping.Plan, r row.Row) map[string]string {
 	key := map[string]string{}
 	for i := range plan.KeyColumns {
 		var cell row.Cell
-		cell, r = r.Next()
-		key[plan.Columns[i].Name] = string(plan.Columns[i].AppendText(nil, cell.Value()))
+		if cell, r = r.Next(); !cell.IsNull() && !cell.IsDefault() { // a truncate has no key
+			key[plan.Columns[i].Name] = string(plan.Columns[i].AppendText(nil, cell.Value()))
+		}
 	}
 	return key
 }

@@ -15,6 +15,8 @@ type Kind string
 // The kinds of remark.
 const (
 	KindMissing     Kind = "missing"
+	KindBehind      Kind = "behind"
+	KindUndeleted   Kind = "undeleted"
 	KindUndecodable Kind = "undecodable"
 	KindStoredTwice Kind = "stored_twice"
 	KindUnmatched   Kind = "unmatched"
@@ -54,7 +56,11 @@ func (report *Report) judge(opts Options) {
 	report.Verdict = []Remark{}
 	for _, r := range report.Routes {
 		report.judgeAbsent(r)
-		report.judgeValues(r, opts)
+		if r.keepsLast {
+			report.judgeChanges(r)
+		} else {
+			report.judgeValues(r, opts)
+		}
 		report.judgeUnstored(r, opts)
 	}
 	report.judgeBacklogs(opts)
@@ -82,6 +88,21 @@ func (report *Report) judgeAbsent(r *Route) {
 	if n := r.Repeated.Count; n > 0 {
 		report.remark(KindStoredTwice, true, "route %s: %s stored twice; the ledger does not guard writers other than oncesink",
 			r.Route, ui.Plural(n, "key"))
+	}
+}
+
+// judgeChanges fails every row that is not as its last record left it.
+func (report *Report) judgeChanges(r *Route) {
+	const mend = "`oncesink replay` over the same range mends that"
+	if n := r.Behind.Count; n > 0 {
+		report.remark(KindBehind, true, "route %s: %s newer than the stored row; %s", r.Route, ui.Plural(n, "record"), mend)
+	}
+	if n := r.Undeleted.Count; n > 0 {
+		report.remark(KindUndeleted, true, "route %s: %s whose row is still there; %s", r.Route, ui.Plural(n, "delete"), mend)
+	}
+	if n := r.Different.Count; n > 0 {
+		report.remark(KindDifferent, true, "route %s: %s unlike the last record of the key; %s, and --ignore %s leaves out what something else updates",
+			r.Route, ui.Plural(n, "row"), mend, strings.Join(differingColumns(r.Different), ","))
 	}
 }
 

@@ -3,6 +3,7 @@ package fold
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 
 	"github.com/zeebo/xxh3"
 

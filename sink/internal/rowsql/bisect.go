@@ -17,6 +17,8 @@ import (
 // The savepoint is where a transaction returns to when Postgres refuses a row.
 const (
 	SaveSQL = "savepoint good"
+	// ReleaseSQL drops the savepoint, and brings back an outer one.
+	ReleaseSQL = "release good"
 	// KeepSQL moves the savepoint past what has been written since.
 	KeepSQL = "release good; savepoint good"
 )

@@ -83,6 +83,11 @@ func (in Input) Stream(ctx context.Context, conn *pgx.Conn, sql string) *pgconn.
 	return conn.PgConn().ExecParams(ctx, sql, in.values, in.oids, allBinary, allBinary)
 }
 
+// Queue adds a statement that reads the input to a batch.
+func (in Input) Queue(batch *pgconn.Batch, sql string) {
+	batch.ExecParams(sql, in.values, in.oids, allBinary, allBinary)
+}
+
 // ReadOrdinal decodes an ordinal of a result.
 func ReadOrdinal(value []byte) int { return int(binary.BigEndian.Uint32(value)) }
 

@@ -24,7 +24,7 @@ func SchemaSQL(role string, cfg *config.Config) string {
 		grants = append(grants, admin.LedgerCreation())
 	}
 	for _, route := range routes {
-		grants = append(grants, admin.TableGrant(route.Table))
+		grants = append(grants, admin.TableGrant(route, route.Table))
 	}
 	return fmt.Sprintf("BEGIN;\n\n%s\n%s\nCOMMIT;\n", sink.SchemaSQL(), grantSQL(role, grants))
 }
@@ -91,7 +91,7 @@ func (c *checker) checkGrants(ctx context.Context, on subject, grants []admin.Gr
 // checkTable returns the route's table, or nil if it cannot be loaded.
 func (c *checker) checkTable(ctx context.Context, on subject, route config.Route) *catalog.Table {
 	// Describe explains a name that this cannot read.
-	grants, _ := admin.TableGrants(ctx, c.db, route.Table)
+	grants, _ := admin.TableGrants(ctx, c.db, route)
 	if c.checkGrants(ctx, on, grants) && len(grants) > 0 {
 		on.ok("the role may read and fill the table")
 	}

@@ -22,12 +22,15 @@ import (
 
 // Sample is what would become of some of a route's records in an empty table.
 type Sample struct {
-	Route       string `json:"route"`
-	Records     int    `json:"records"`
-	Rows        int    `json:"rows"`
-	Duplicates  int    `json:"duplicates"`
-	DeadLetters int    `json:"dead_letters"`
-	Skipped     int    `json:"skipped"`
+	Route      string `json:"route"`
+	Records    int    `json:"records"`
+	Rows       int    `json:"rows"`
+	Duplicates int    `json:"duplicates"`
+	// Updates and Deletes count only under keep: last.
+	Updates     int `json:"updates,omitempty"`
+	Deletes     int `json:"deletes,omitempty"`
+	DeadLetters int `json:"dead_letters"`
+	Skipped     int `json:"skipped"`
 	// Different counts the duplicates that are not the same as their key's first record.
 	Different int `json:"different_duplicates"`
 	// Unmapped names the fields that fill no column, in alphabetical order.
@@ -134,7 +137,9 @@ type trial struct {
 func (t *trial) try(ctx context.Context, db *sink.DB, records []*kgo.Record, topicIDs map[string][16]byte) error {
 	t.Records = len(records)
 	for _, column := range t.plan.Columns {
-		t.Columns = append(t.Columns, column.Name)
+		if column.Name != row.PositionColumn {
+			t.Columns = append(t.Columns, column.Name)
+		}
 	}
 	encoder := t.plan.NewEncoder()
 	var changes []sink.Change
@@ -142,8 +147,12 @@ func (t *trial) try(ctx context.Context, db *sink.DB, records []*kgo.Record, top
 		encoder.SetTopicID(topicIDs[record.Topic])
 		r, err := encoder.Append(ctx, nil, record)
 		switch _, rejected := errors.AsType[*decode.RejectError](err); {
+		case err == nil && encoder.Effect() != nil && encoder.Effect().Op != row.Upsert:
+			t.Deletes++
+		case err == nil && t.needsStoredRow(encoder.Effect()):
+			t.Updates++
 		case err == nil:
-			changes = append(changes, sink.Change{Record: record, Row: r})
+			changes = append(changes, sink.Change{Effect: encoder.Effect(), Record: record, Row: r})
 		case rejected:
 			t.reject(record, err.Error())
 		case errors.Is(err, decode.ErrSkip):
@@ -167,11 +176,27 @@ func (t *trial) try(ctx context.Context, db *sink.DB, records []*kgo.Record, top
 			t.reject(changes[i].Record, p.Rejection)
 		case p.First == i:
 			t.accept(changes[i], p)
+		case t.table.KeepLast != nil:
+			t.Updates++
 		default:
 			t.repeat(changes[i].Record, p, changes[p.First].Record, previews[p.First])
 		}
 	}
 	return nil
+}
+
+// needsStoredRow reports whether a change is a patch, which could not make a row.
+func (t *trial) needsStoredRow(e *row.Effect) bool {
+	if e == nil {
+		return false
+	}
+	for i, field := range t.plan.Columns {
+		c := catalog.ColumnNamed(t.table.Columns, field.Name)
+		if c.NotNull && !c.HasDefault && !c.Key && !e.Sets[i] && c.Name != row.PositionColumn {
+			return true
+		}
+	}
+	return e.Unchanged != ""
 }
 
 func (t *trial) drop(field string) {
@@ -227,10 +252,14 @@ func (t *trial) judge() {
 	switch {
 	case t.Records == 0:
 		t.on.add(Warning, "", "there are no records yet, so the mapping is untried")
-	case t.DeadLetters > 0 && t.Rows == 0:
+	case t.DeadLetters > 0 && t.Rows+t.Updates == 0:
 		t.on.add(Failure, "", "no record of the sample would become a row; the dead letters' reasons say why")
 	default:
-		t.on.ok("%s would give %s and %s", ui.Plural(t.Records, "sample record"), ui.Plural(t.Rows, "row"), ui.Plural(t.Duplicates, "duplicate"))
+		others := " and " + ui.Plural(t.Duplicates, "duplicate")
+		if t.table.KeepLast != nil {
+			others = fmt.Sprintf(", %s and %s", ui.Plural(t.Updates, "update"), ui.Plural(t.Deletes, "delete"))
+		}
+		t.on.ok("%s would give %s%s", ui.Plural(t.Records, "sample record"), ui.Plural(t.Rows, "row"), others)
 		if t.DeadLetters > 0 {
 			t.on.add(Warning, "", "the sample would give %s", ui.Plural(t.DeadLetters, "dead letter"))
 		}
