@@ -3,6 +3,7 @@ package repair
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -155,6 +156,9 @@ func (c *Repairer) newFill(ctx context.Context, opts FillOptions) (*columnFill, 
 	}
 	for _, r := range c.Routes {
 		table := r.Table()
+		if table.KeepLast != nil {
+			return nil, fmt.Errorf("route %s has keep: last, where a replay without --fill already fills new columns", r.Config.Name)
+		}
 		columns, err := table.FillableColumns(opts.Columns)
 		if err == nil && !opts.DryRun {
 			err = admin.CheckUpdateGrant(ctx, c.DB, table, columns)
