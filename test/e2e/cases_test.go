@@ -170,6 +170,7 @@ func (c recordCase) partitions() int {
 func (c recordCase) prepare(env *harness.Env) {
 	sql := fmt.Sprintf("create schema %s; set local search_path = %[1]s, public; set local timezone = 'UTC'; %s;\ncreate table want as select %s from %s limit 0;",
 		c.schema, c.Setup, cmp.Or(c.Columns, "*"), c.Table)
+	sql += "alter table want drop column if exists _oncesink;"
 	if c.Want != "" {
 		sql += "insert into want values " + c.Want
 	}
@@ -178,7 +179,12 @@ func (c recordCase) prepare(env *harness.Env) {
 }
 
 func (c recordCase) check(t *testing.T, env *harness.Env, letters []harness.DeadLetter) {
-	got := env.Rows(fmt.Sprintf("select %s from %s.%s", cmp.Or(c.Columns, "*"), c.schema, c.Table))
+	columns := c.Columns
+	if columns == "" {
+		columns = env.Rows("select string_agg(quote_ident(attname), ', ' order by attnum) from pg_attribute " +
+			"where attrelid = $1::regclass and attnum > 0 and not attisdropped", c.schema+".want")[0]
+	}
+	got := env.Rows(fmt.Sprintf("select %s from %s.%s", columns, c.schema, c.Table))
 	want := env.Rows("table " + c.schema + ".want")
 	slices.Sort(got)
 	slices.Sort(want)
