@@ -56,7 +56,7 @@ func TestInitProposesWhatLoadsTheSample(t *testing.T) {
 		"spellings":         {[]string{`{"id":1}`, `{"_id":5,"id":2}`}, "id bigint, id_2 bigint", "id", 2},
 		"text": {[]string{"GET /", "GET /"},
 			"value text, kafka_topic_id uuid, kafka_partition bigint, kafka_offset bigint", coordinateKey, 2},
-		"debezium": {[]string{change("c", 1), change("c", 1), change("r", 2)}, "id bigint", "id", 2},
+		"debezium": {[]string{change("c", 1), change("c", 1), change("r", 2)}, "id bigint, _oncesink bytea", "id", 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
