@@ -77,7 +77,9 @@ linters:
         catalog:
           files: ["${base-path}/sink/catalog/**", "!$test"]
           deny:
-            - pkg: oncesink/sink
+            - pkg: oncesink/sink$
+            - pkg: oncesink/sink/admin
+            - pkg: oncesink/sink/internal/rowsql
         dedupe:
           files: ["${base-path}/dedupe/**", "!$test"]
           deny:

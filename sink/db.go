@@ -87,7 +87,7 @@ const (
 		set_config('idle_in_transaction_session_timeout', '10s', true),
 		set_config('jit', 'off', true),
 		set_config('array_nulls', 'on', true), set_config('intervalstyle', 'postgres', true),
-		set_config('datestyle', 'ISO', true), set_config('extra_float_digits', '1', true)`
+		set_config('datestyle', 'ISO', true), set_config('extra_float_digits', '1', true), set_config('bytea_output', 'hex', true)`
 )
 
 // transact runs first, in the same round trip as BEGIN, then body, and commits.

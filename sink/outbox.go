@@ -82,9 +82,9 @@ func (o Outbox) Read(ctx context.Context, e OutboxEntry) ([]byte, error) {
 	if e.packed != nil {
 		return e.packed, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, o.db.cfg.Timeout)
-	defer cancel()
-	err := o.db.pool.QueryRow(ctx, `select messages from oncesink.outbox where id = $1::uuid`, e.id).Scan(&e.packed)
+	err := o.db.ReadOnly(ctx, func(ctx context.Context, tx pgx.Tx) error {
+		return tx.QueryRow(ctx, `select messages from oncesink.outbox where id = $1::uuid`, e.id).Scan(&e.packed)
+	})
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return nil, fmt.Errorf("read the outbox: %w", err)
 	}

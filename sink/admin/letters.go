@@ -36,9 +36,13 @@ func scanLetter(row pgx.CollectableRow) (sink.Letter, error) {
 	return l, err
 }
 
-func queryLetters(ctx context.Context, db *sink.DB, sql string, args ...any) ([]sink.Letter, error) {
-	rows, _ := db.Pool().Query(ctx, sql, args...)
-	letters, err := pgx.CollectRows(rows, scanLetter)
+func queryLetters(ctx context.Context, db *sink.DB, sql string, args ...any) (letters []sink.Letter, err error) {
+	// Only a transaction has the setting that bytes need.
+	err = db.Unbounded(ctx, func(tx pgx.Tx) error {
+		rows, _ := tx.Query(ctx, sql, args...)
+		letters, err = pgx.CollectRows(rows, scanLetter)
+		return err
+	})
 	return letters, readingLetters(err)
 }
 

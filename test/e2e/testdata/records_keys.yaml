@@ -103,9 +103,9 @@
   setup: |-
     create table p(id int primary key); insert into p values (1);
     create table t(id int primary key, a int references p, b int references p deferrable initially deferred)
-  records: ['{"id":1,"a":1,"b":1}', '{"id":2,"a":2}', '{"id":3,"b":2}', '{"id":3,"b":1}']
+  records: ['{"id":1,"a":1,"b":1}', '{"id":2,"a":2}', '{"id":3,"b":2}', '{"id":3,"b":1}', '{"id":4,"b":2}']
   want: (1,1,1), (3,null,1)
-  dead: [1, 2]
+  dead: [1, 4] # the letter of record 2 heals as a duplicate
   blames: [a, b]
 
 - name: a row may refer to an earlier one with a higher key
