@@ -21,6 +21,7 @@ import (
 // OutagePatience is how long work with an end waits for a server before it gives up.
 const OutagePatience = time.Minute
 
+// ErrStalled ends a reading whose brokers have fallen silent.
 var ErrStalled = fmt.Errorf("no record has arrived for %s", OutagePatience)
 
 // Range is the offsets of a partition from From up to, and without, To.
