@@ -24,7 +24,7 @@ type Batch struct {
 	queue *queue
 	// previous is the unfinished batch of the same partitions, if there was one.
 	previous *Batch
-	// bytes is the memory that the records took in the queue.
+	// bytes is the memory of the records, and of rows of their size.
 	bytes int
 	began time.Time
 	done  chan struct{}

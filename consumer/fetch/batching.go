@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -63,9 +64,9 @@ func (q *queue) next() *Batch {
 // Those with no batch under way come first. Failing that, a half-filled batch may follow one that
 // is being written, and be decoded meanwhile. With no writer free, a batch loses nothing by filling up.
 func (q *queue) pick(flow *Flow, terms offer) (_ []*Cursor, dueIn time.Duration) {
-	enoughRecords, enoughBytes := q.batchLimits(flow, terms.slot)
+	enough := q.limitFor(flow, terms.slot)
 	if terms.writerFree {
-		enoughRecords, enoughBytes = (enoughRecords+1)/2, (enoughBytes+1)/2
+		enough.records, enough.bytes = (enough.records+1)/2, (enough.bytes+1)/2
 	}
 	for unfinished := range 2 {
 		at := slices.IndexFunc(flow.ready, func(c *Cursor) bool { return c.Unfinished == unfinished })
@@ -74,15 +75,15 @@ func (q *queue) pick(flow *Flow, terms offer) (_ []*Cursor, dueIn time.Duration)
 		}
 		first := flow.ready[at]
 		var cursors []*Cursor
-		records, bytes := 0, 0
+		var size batchSize
 		for _, c := range flow.ready[at:] {
 			// With one previous batch for all its partitions, a batch waits for nothing else.
 			if c.Unfinished == unfinished && c.last == first.last {
 				cursors = append(cursors, c)
-				records, bytes = records+len(c.waiting), bytes+c.waitingBytes
+				size = batchSize{size.records + len(c.waiting), size.bytes + c.waitingBytes}
 			}
 		}
-		if records >= enoughRecords || bytes >= enoughBytes || q.fullFor(flow) {
+		if enough.reachedBy(size) || q.fullFor(flow) {
 			return cursors, 0
 		}
 		if unfinished == 0 && terms.writerFree {
@@ -94,26 +95,48 @@ func (q *queue) pick(flow *Flow, terms offer) (_ []*Cursor, dueIn time.Duration)
 	return nil, dueIn
 }
 
-// batchLimits returns the most that a flow's batch may hold. Its rows must
-// fit the bytes too: the smallest record makes a whole row of a wide table.
-func (q *queue) batchLimits(flow *Flow, s slot) (records, bytes int) {
-	records, bytes = q.limits.MaxRecords, int(q.limits.MaxBytes)
-	if s == smallSlot {
-		records, bytes = max(records/smallBatchRatio, 1), max(bytes/smallBatchRatio, 1)
-		records = min(records, max(flow.extraRecords, leastExtraRecords))
+// batchSize measures records: their number and their payload.
+type batchSize struct{ records, bytes int }
+
+// memory is what the records take in the queue.
+func (s batchSize) memory() int { return s.bytes + s.records*recordOverhead }
+
+// batchLimit is the most that a batch may hold, by each measure.
+type batchLimit struct {
+	batchSize
+	maxMemory int
+}
+
+func (l batchLimit) reachedBy(s batchSize) bool {
+	return s.records >= l.records || s.bytes >= l.bytes || s.memory() >= l.maxMemory
+}
+
+// limitFor returns the limit of a flow's batch in a slot.
+func (q *queue) limitFor(flow *Flow, s slot) batchLimit {
+	l := batchLimit{batchSize{q.limits.MaxRecords, int(q.limits.MaxBytes)}, math.MaxInt}
+	switch s {
+	case fullSlot:
+	case aheadSlot:
+		l.maxMemory = q.capacity() * 2 / 3 // its rows take the rest
+	case smallSlot:
+		l.records = min(max(l.records/smallBatchRatio, 1), max(flow.extraRecords, leastExtraRecords))
+		l.bytes = max(l.bytes/smallBatchRatio, 1)
 	}
-	return min(flow.limit.limit(records), 1+bytes/(1+cellBytes*flow.Columns)), bytes
+	// Its rows must fit the bytes too: the smallest record makes a whole row of a wide table.
+	l.records = min(flow.limit.limit(l.records), 1+l.bytes/(1+cellBytes*flow.Columns))
+	return l
 }
 
 // cut takes waiting records from the cursors until the batch is full.
 func (q *queue) cut(cursors []*Cursor, s slot) *Batch {
 	b := &Batch{Flow: cursors[0].Flow, queue: q, previous: cursors[0].last, slot: s, began: time.Now(), done: make(chan struct{})}
-	records, bytes := q.batchLimits(b.Flow, s)
+	limit := q.limitFor(b.Flow, s)
+	var size batchSize
 	for _, c := range cursors {
-		n, size := 0, 0
-		b.Records = slices.Grow(b.Records, min(len(c.waiting), records))
-		for ; n < len(c.waiting) && n < records && size < bytes; n++ {
-			size += payloadSize(c.waiting[n])
+		n, before := 0, size
+		b.Records = slices.Grow(b.Records, min(len(c.waiting), limit.records-size.records))
+		for ; n < len(c.waiting) && !limit.reachedBy(size); n++ {
+			size = batchSize{size.records + 1, size.bytes + payloadSize(c.waiting[n])}
 			// A control record only moves the position.
 			if !c.waiting[n].Attrs.IsControl() {
 				b.Records = append(b.Records, c.waiting[n])
@@ -122,16 +145,15 @@ func (q *queue) cut(cursors []*Cursor, s slot) *Batch {
 		if n == 0 {
 			break
 		}
-		records, bytes = records-n, bytes-size
 		final := c.waiting[n-1]
 		b.Cursors = append(b.Cursors, c)
 		b.Advances = append(b.Advances, position.Advance{From: c.CheckpointAt(c.taken), To: after(final)})
 		b.reached = append(b.reached, final.Timestamp)
-		b.bytes += size + n*recordOverhead
 		c.taken, c.last = after(final), b
 		c.Unfinished++
-		q.consume(c, n, size)
+		q.consume(c, n, size.bytes-before.bytes)
 	}
+	b.bytes = size.memory() + size.bytes
 	return b
 }
 

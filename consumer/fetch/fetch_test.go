@@ -57,7 +57,8 @@ func (r *fetchRig) must(err error) {
 }
 
 func (r *fetchRig) client(opts ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(r.cluster.Brokers...), kgo.DefaultProduceTopic(rigTopic), kgo.ProducerLinger(0))...)
+	opts = append(opts, kgo.SeedBrokers(r.cluster.Brokers...), kgo.DefaultProduceTopic(rigTopic), kgo.ProducerLinger(0))
+	client, err := kgo.NewClient(opts...)
 	r.must(err)
 	r.t.Cleanup(client.Close)
 	return client

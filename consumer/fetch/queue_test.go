@@ -209,7 +209,8 @@ func (m *queueModel) checkWriters(t *rapid.T) {
 			t.Fatal("a batch waits beside a free writer")
 		}
 		// A younger batch of its flow may wait for its lock, and so must not have the only writer.
-		if len(m.flows) == 1 && w.regular == 1 && !m.sawSlow && slices.ContainsFunc(m.marked[i:], func(b *Batch) bool { return b.stage == writing }) {
+		overtaken := slices.ContainsFunc(m.marked[i:], func(b *Batch) bool { return b.stage == writing })
+		if overtaken && len(m.flows) == 1 && w.regular == 1 && !m.sawSlow {
 			t.Fatal("a batch waits for the writer of one that was marked after it")
 		}
 	}

@@ -34,7 +34,7 @@ type slot int
 const (
 	// fullSlot is one of postgres.writers.
 	fullSlot slot = iota
-	// aheadSlot is for a full batch that is decoded while the writers are busy. Its records still count against the queue.
+	// aheadSlot is for a batch that is decoded while the writers are busy. Its records and rows count against the queue.
 	aheadSlot
 	// smallSlot is for an extra writer.
 	smallSlot
