@@ -69,6 +69,12 @@ func (r *reading) splitFor(err error) bool {
 		t.routes[table].Log.Warn("reading the table apart, so that the topic's others go on", zap.String("topic", t.name), zap.Error(err))
 	}
 	t.regroup([]*reading{r}, rest, apart)
+	if !errors.Is(err, errFarBehind) {
+		// The failure goes with the tables, so that they rejoin only once they have shown that they work.
+		for _, k := range t.readings[len(t.readings)-1].tracks {
+			k.fail(err)
+		}
+	}
 	return true
 }
 
@@ -98,7 +104,7 @@ func (r *reading) beside(other *reading) bool {
 	return distance <= rejoinDistance
 }
 
-// regroup ends readings, and starts one for each group of their tables. The caller holds the lock.
+// regroup ends readings, and appends one for each group of their tables. The caller holds the lock.
 func (t *topic) regroup(old []*reading, groups ...[]int) {
 	m := t.member
 	for _, r := range old {

@@ -54,8 +54,7 @@ func (r *reading) resume(ctx context.Context, due []*track) error {
 // One without the tables may be waiting for a restore, which a new oncesink schema would break.
 func (r *reading) reloadTables(ctx context.Context) error {
 	m := r.topic.member
-	ctx, cancel := context.WithTimeout(ctx, m.Config.Postgres.Timeout)
-	defer cancel()
+	// Each table has its own time limit, or one that is locked would fail those after it.
 	err := r.eachTable(func(table int) error {
 		_, err := r.topic.routes[table].Reload(ctx)
 		return hold.Blame(hold.Postgres, err)
@@ -63,6 +62,8 @@ func (r *reading) reloadTables(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, m.Config.Postgres.Timeout)
+	defer cancel()
 	return hold.Blame(hold.Postgres, m.DB.Migrate(ctx))
 }
 

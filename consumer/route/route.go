@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/sync/singleflight"
 
 	"oncesink/config"
 	"oncesink/dedupe"
@@ -30,6 +31,7 @@ type Route struct {
 	// readers are shared with the routes that decode records alike.
 	readers *sync.Pool
 	table   atomic.Pointer[Planned]
+	reloads singleflight.Group
 	stats   *routeStats
 	Log     *zap.Logger
 }
@@ -67,7 +69,17 @@ func newRoute(s *Set, cfg config.Route, registry *decode.Registry) (*Route, erro
 }
 
 // Reload describes the table, and if it has changed, plans for it and asks for a new writer.
+// Callers share a reload that is under way, so a locked table keeps one connection waiting however many topics feed it.
 func (r *Route) Reload(ctx context.Context) (*catalog.Table, error) {
+	select {
+	case result := <-r.reloads.DoChan("", func() (any, error) { return r.reload(ctx) }):
+		return result.Val.(*catalog.Table), result.Err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (r *Route) reload(ctx context.Context) (*catalog.Table, error) {
 	table, err := r.db.Describe(ctx, r.Config)
 	if err != nil {
 		return nil, err

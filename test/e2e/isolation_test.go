@@ -96,6 +96,32 @@ func TestRowsArriveWhileOtherTablesAreLocked(t *testing.T) {
 	}
 }
 
+func TestALockedTableWithManyTopicsLeavesConnectionsForTheOthers(t *testing.T) {
+	t.Parallel()
+	const topics = 24
+	env := harness.New(t, harness.Options{SQL: numberedTable + "; create table u(id int primary key)"})
+	var names []string
+	for range topics {
+		names = append(names, env.NewTopic(1))
+	}
+	env.Routes = append(env.Routes, []string{"topic_pattern: '" + strings.Join(names, "|") + "'", "table: u"})
+	env.Load()
+
+	release := env.Hold("lock table u")
+	for id, name := range names {
+		env.ProduceTo(name, 0, fmt.Sprintf(`{"id":%d}`, id))
+	}
+	env.Start().WaitLog("assigned")
+	env.WaitBlocked()
+	trickle(t, env, 0, 8)
+	const waiting = "select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
+	if n := env.Int(waiting); n > 1 {
+		t.Errorf("%d connections wait for the table", n)
+	}
+	release()
+	env.WaitRows("select count(*) from u", fmt.Sprint(topics))
+}
+
 func TestABatchCanBeLargerThanTheDefaultQueue(t *testing.T) {
 	t.Parallel()
 	const records, size = 160, 512 << 10

@@ -87,6 +87,36 @@ func TestAHeldTableNeitherStopsNorSetsBackTheOtherOfItsTopic(t *testing.T) {
 	}
 }
 
+// CREATE INDEX takes this lock. The table can be described and claimed, and each write fails only after the lock timeout.
+func TestATableThatTakesNoWritesStaysApartUntilItDoes(t *testing.T) {
+	t.Parallel()
+	env, _ := twoTables(t)
+	member := env.Serve()
+	produceToBoth(env, 0, 4)
+	env.WaitCommitted()
+
+	release := env.Hold("lock table u in share mode")
+	produceToBoth(env, 4, 8)
+	member.WaitLog(holdingLine, "for route u")
+	if lines := member.Lines(readTogether); len(lines) > 0 {
+		t.Errorf("the table rejoined while it was locked: %s", lines[0])
+	}
+	release()
+	member.WaitLog(readTogether)
+	env.WaitRows("select count(*) from u", "8")
+}
+
+func TestALockedTableDoesNotUseUpTheTimeOfTheOtherOfItsTopic(t *testing.T) {
+	t.Parallel()
+	env, _ := twoTables(t)
+	env.Set("postgres.timeout", "3s")
+	env.Load()
+	env.Hold("lock table u")
+	produceToBoth(env, 0, 4)
+	env.Start()
+	waitRowCount(env, 4)
+}
+
 func TestAJobLoadsTheOtherTablesBeforeItFailsForARefusedOne(t *testing.T) {
 	t.Parallel()
 	env, _ := twoTables(t)
