@@ -40,7 +40,8 @@ select name, digest from unnest($1::text[], $2::oid[]) as given (name, root), la
 		select atttypid as type from pg_attribute where attrelid = root and attnum > 0
 		union select unnest(array[typbasetype, typelem]) from types join pg_type on oid = type)
 	select md5(concat(
-		array(select concat(relname, relrowsecurity) from tree join pg_class on oid = relid order by 1),
+		array(select concat(relname, relrowsecurity, regexp_replace(relpartbound::text, ':location \S+', '', 'g'))
+			from tree join pg_class on oid = relid order by 1),
 		array(select concat(attname, format_type(atttypid, atttypmod), attnotnull, atthasdef, attidentity, attgenerated)
 			from pg_attribute where attrelid = root and attnum > 0 and not attisdropped order by attnum),
 		array(select regexp_replace(adbin::text, ':location \S+', '', 'g') from pg_attrdef where adrelid = root order by adnum),
@@ -49,8 +50,10 @@ select name, digest from unnest($1::text[], $2::oid[]) as given (name, root), la
 			order by 1),
 		array(select concat(typname, typnotnull) from types join pg_type on oid = type order by 1),
 		array(select enumlabel from types join pg_enum on enumtypid = type order by 1),
-		array(select relname from tree join pg_index on indrelid = relid join pg_class on oid = indexrelid where not relispartition order by 1),
-		array(select concat(tgname, tgenabled, md5(prosrc)) from tree join pg_trigger on tgrelid = relid join pg_proc p on p.oid = tgfoid
+		array(select concat(relname, indisunique, indkey, regexp_replace(concat(indexprs, indpred), ':location \S+', '', 'g'))
+			from tree join pg_index on indrelid = relid join pg_class on oid = indexrelid where not relispartition order by 1),
+		array(select concat(tgname, tgenabled, tgtype, tgargs, md5(prosrc), regexp_replace(tgqual::text, ':location \S+', '', 'g'))
+			from tree join pg_trigger on tgrelid = relid join pg_proc p on p.oid = tgfoid
 			where not tgisinternal and tgparentid = 0 order by 1),
 		array(select concat(polname, regexp_replace(concat(polqual, polwithcheck), ':location \S+', '', 'g'))
 			from pg_policy where polrelid = root order by 1))) as digest

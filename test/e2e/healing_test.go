@@ -76,6 +76,15 @@ func TestLettersHealWhenTheirTableChanges(t *testing.T) {
 		"a check": {"create table t(id int primary key, v int check (v < 5))", `{"id":1,"v":9}`, "alter table t drop constraint t_v_check"},
 		"a partition": {"create table t(id int primary key) partition by range (id)", `{"id":1}`,
 			"create table p (like t); alter table t attach partition p for values from (0) to (9)"},
+		"a partition's bounds": {
+			"create table t(id int primary key) partition by range (id); create table p partition of t for values from (0) to (1)", `{"id":1}`,
+			"alter table t detach partition p; alter table t attach partition p for values from (0) to (9)"},
+		"a trigger's condition": {`create table t(id int primary key);
+			create function f() returns trigger language plpgsql as $$ begin raise exception 'no'; end $$;
+			create trigger f before insert on t for each row when (new.id > 0) execute function f()`, `{"id":1}`,
+			"create or replace trigger f before insert on t for each row when (new.id > 5) execute function f()"},
+		"an index of the same name": {"create table t(id int primary key, v int); create unique index i on t(v); insert into t values (0, 7)",
+			`{"id":1,"v":7}`, "drop index i; create index i on t(v); delete from t"},
 		"a default": {"create table t(id int primary key, v int not null)", `{"id":1}`, "alter table t alter v set default 0"},
 		"a type":    {"create table t(id int primary key, v int2)", `{"id":1,"v":70000}`, "alter table t alter v type int"},
 		"an enum":   {"create type e as enum ('a'); create table t(id int primary key, v e[])", `{"id":1,"v":["b"]}`, "alter type e add value 'b'"},
@@ -87,7 +96,7 @@ func TestLettersHealWhenTheirTableChanges(t *testing.T) {
 		for _, when := range []string{"under a member", "between two jobs"} {
 			t.Run(name+" "+when, func(t *testing.T) {
 				t.Parallel()
-				env := harness.New(t, harness.Options{SQL: c.table})
+				env := harness.New(t, harness.Options{SQL: c.table, Route: []string{"key: [id]"}})
 				env.Produce(c.record, "not JSON")
 				env.Load()
 				env.WantRows(letterCount+" where retry_at is null", "2")
