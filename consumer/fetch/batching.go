@@ -123,7 +123,7 @@ func (q *queue) limitFor(flow *Flow, s slot) batchLimit {
 		l.bytes = max(l.bytes/smallBatchRatio, 1)
 	}
 	// Its rows must fit the bytes too: the smallest record makes a whole row of a wide table.
-	l.records = min(flow.limit.limit(l.records), 1+l.bytes/(1+cellBytes*flow.Columns))
+	l.records = min(flow.limit.Limit(l.records), 1+l.bytes/(1+cellBytes*flow.Columns))
 	return l
 }
 
@@ -185,7 +185,7 @@ func (q *queue) finish(b *Batch, err error) {
 		q.stopIfDrained(c)
 	}
 	if b.previousErr() == nil { // or else the error is not this batch's own
-		b.limit = b.limit.after(len(b.Records), time.Since(b.began), err)
+		b.limit = b.limit.After(len(b.Records), time.Since(b.began), err)
 	}
 	b.err = err
 	if wasAhead := q.writers.end(b); wasAhead != nil {

@@ -24,5 +24,5 @@ type Flow struct {
 	extraRecords int
 	// queuedBytes is the flow's part of the queue's bytes.
 	queuedBytes int
-	limit       sizeLimit
+	limit       SizeLimit
 }

@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"oncesink/config"
+	"oncesink/consumer/fetch"
 	"oncesink/internal/wake"
 	"oncesink/sink/admin"
 	"oncesink/sink/catalog"
@@ -28,13 +29,15 @@ const (
 type Healer struct {
 	set      *Set
 	schedule admin.Schedule
+	// sizes keeps each table's retries small enough to finish.
+	sizes map[string]fetch.SizeLimit
 	// warned is set once the lack of the grant has been logged.
 	warned bool
 }
 
 // NewHealer returns a healer for the routes.
 func (s *Set) NewHealer() *Healer {
-	return &Healer{set: s, schedule: admin.Schedule{DB: s.DB, Group: s.Config.Kafka.Group}}
+	return &Healer{set: s, schedule: admin.Schedule{DB: s.DB, Group: s.Config.Kafka.Group}, sizes: map[string]fetch.SizeLimit{}}
 }
 
 // tables returns those that have been described, each once.
@@ -89,7 +92,7 @@ func (h *Healer) Run(ctx context.Context) {
 			}
 			if err != nil {
 				restUntil[d.Table] = time.Now().Add(rest)
-			} else if wake.Sleep(ctx, rest) && tried == h.limits().MaxRecords {
+			} else if wake.Sleep(ctx, rest) && tried == h.limits(d.Table).MaxRecords {
 				pause = 0
 			}
 		}
@@ -162,9 +165,9 @@ func (h *Healer) routeOf(d admin.Due) *Route {
 	return nil
 }
 
-func (h *Healer) limits() config.Batch {
+func (h *Healer) limits(table string) config.Batch {
 	limits := h.set.Config.Batch
-	limits.MaxRecords, limits.MaxBytes = min(limits.MaxRecords, healBatch), limits.MaxBytes/4+1
+	limits.MaxRecords, limits.MaxBytes = h.sizes[table].Limit(min(limits.MaxRecords, healBatch)), limits.MaxBytes/4+1
 	return limits
 }
 
@@ -174,11 +177,14 @@ func (h *Healer) retry(ctx context.Context, d admin.Due, at time.Time) (tried, h
 	if r == nil {
 		return 0, 0, nil
 	}
-	taken, err := h.schedule.Take(ctx, d, at, h.limits())
+	taken, err := h.schedule.Take(ctx, d, at, h.limits(d.Table))
 	if err != nil || len(taken.Letters) == 0 {
 		return 0, 0, err
 	}
-	if healed, err = r.retry(ctx, d.Stream, taken.Letters, true); err != nil {
+	began := time.Now()
+	healed, err = r.retry(ctx, d.Stream, taken.Letters, true)
+	h.sizes[d.Table] = h.sizes[d.Table].After(len(taken.Letters), time.Since(began), err)
+	if err != nil {
 		return 0, 0, err
 	}
 	return len(taken.Letters), healed, h.schedule.PutBack(ctx, taken)

@@ -113,6 +113,19 @@ func TestLettersHealWhenTheirTableChanges(t *testing.T) {
 	}
 }
 
+func TestLettersThatOutlastTheTimeLimitHealInSmallerBatches(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{SQL: "create table t(id int primary key, v int not null)"})
+	env.Produce(recordsOf(`{"id":%d}`, 400)...)
+	env.Load()
+	env.Exec(`alter table t alter v drop not null;
+		create function f() returns trigger language plpgsql as $$ begin perform pg_sleep(0.006); return new; end $$;
+		create trigger f before insert on t for each row execute function f()`)
+	env.Set("postgres.timeout", "2s")
+	env.Load("--strict")
+	env.WantRows("select count(*) from t", "400")
+}
+
 func TestLettersThatNothingCanMendAreNotTriedAgain(t *testing.T) {
 	t.Parallel()
 	env := harness.New(t, harness.Options{SQL: `create sequence tries; create table t(id int primary key);
