@@ -216,7 +216,7 @@ func TestReplayAndVerifySurviveAnOutage(t *testing.T) {
 	}
 	through("update oncesink.checkpoints", "replay", "--from", "earliest")
 	env.WantRows("select count(*) from t", "300")
-	through("savepoint lookup", "verify").WantStdout("Nothing is missing: 300 records checked")
+	through("savepoint good", "verify").WantStdout("Nothing is missing: 300 records checked")
 }
 
 func TestReplayOfOneRouteRespectsItsKeySpace(t *testing.T) {
