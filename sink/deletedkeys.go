@@ -39,7 +39,7 @@ func register(ctx context.Context, conn *pgx.Conn, table *locator) (*stateReader
 // A row's lock guards its key, but a key with no row has none: a delete of it could pass an older insert unseen.
 // So such a delete takes a lock alone that inserts share, from here to the commit, and each looks at its keys again.
 func (m *merger) settleDeletedKeys(ctx context.Context, plan *fold.Plan, dropped []int, before map[int]fold.Stamp) error {
-	if len(plan.Inserts)+len(plan.Tombstones) == 0 {
+	if len(plan.NewRows)+len(plan.Tombstones) == 0 {
 		return nil
 	}
 	lock := sharedLockSQL
@@ -54,8 +54,7 @@ func (m *merger) settleDeletedKeys(ctx context.Context, plan *fold.Plan, dropped
 		return err
 	}
 	if hasEntries {
-		inserted := slice.Map(plan.Inserts, func(w fold.Write) int { return w.Index })
-		if err := m.forgetDeleted(ctx, slice.Without(inserted, dropped), before); err != nil {
+		if err := m.forgetDeleted(ctx, slice.Without(plan.NewRows, dropped), before); err != nil {
 			return err
 		}
 	}

@@ -31,6 +31,14 @@ const (
 // errRaced means that another write has changed a key that had no row to lock. Nothing of the attempt may be kept.
 var errRaced = errors.New("another write changed a key that had no row")
 
+// errNeedsOrder means that only mergeInOrder can tell what the changes do. That never fails with it for a single change.
+var errNeedsOrder = errors.New("the changes must be applied in order")
+
+// mayPassInOrder reports whether a merge that failed may succeed with fewer changes at a time.
+func (w *Writer) mayPassInOrder(err error) bool {
+	return err != nil && (errors.Is(err, errNeedsOrder) || w.inserter.MayBlameRow(err))
+}
+
 // writeLast is Write under keep: last. It tries the batch folded, beside other writers and with the marks' word for which
 // keys are new; then without that word; and last alone, in offset order, halving whatever Postgres refuses.
 func (w *Writer) writeLast(ctx context.Context, b *Batch, marks *Marks) (result Result, err error) {
@@ -49,7 +57,7 @@ func (w *Writer) writeLast(ctx context.Context, b *Batch, marks *Marks) (result 
 			return result, nil
 		case marksWrong:
 			w.trust.refuted()
-		case w.inserter.MayBlameRow(err):
+		case w.mayPassInOrder(err):
 			alone = true
 		default:
 			return result, err
@@ -64,7 +72,7 @@ func (w *Writer) writeLast(ctx context.Context, b *Batch, marks *Marks) (result 
 		if raced() {
 			w.exclusiveUntil.Store(time.Now().Add(exclusiveFor).Unix())
 		}
-		alone = errors.Is(err, errRaced) || err != nil && w.inserter.MayBlameRow(err)
+		alone = errors.Is(err, errRaced) || w.mayPassInOrder(err)
 	}
 	if alone {
 		result, err = w.commit(ctx, b, marks, w.mergeInOrder(b), byItself)
@@ -103,7 +111,7 @@ func (w *Writer) mergeInOrder(b *Batch) writeFunc {
 			return written{}, err
 		}
 		s := isolation{table: w.inserter, conn: conn, batch: b}
-		bisection := rowsql.Bisection{Conn: conn, Blames: w.inserter.MayBlameRow}
+		bisection := rowsql.Bisection{Conn: conn, Blames: w.mayPassInOrder}
 		bisection.Try = func(ctx context.Context, positions []int) error {
 			floor := m.rules.Floor
 			done, err := m.apply(ctx, positions)
@@ -183,7 +191,7 @@ func (m *merger) applyFolded(ctx context.Context, positions []int, done *written
 	if err != nil {
 		return err
 	}
-	plan := fold.Plan{Rules: m.rules, Verdicts: m.verdicts}
+	plan := fold.Plan{Rules: m.rules, KeepInserts: m.inserter.BeforeTrigger, Verdicts: m.verdicts}
 	// A key with no row cannot be locked, so what it had is looked at again before the commit.
 	before := map[int]fold.Stamp{}
 	for _, k := range keys {
@@ -195,33 +203,55 @@ func (m *merger) applyFolded(ctx context.Context, positions []int, done *written
 			before[k.changes[i].Index] = k.state.Deleted.Stamp
 		}
 	}
-	if len(plan.Updates) == 0 {
-		plan.Updates = append(plan.Updates, nil)
+	// A read that has waited for a row's lock misses whatever has taken the row's place.
+	if !m.alone && slices.ContainsFunc(positions, func(position int) bool { return m.verdicts[position] == fold.LacksRow }) {
+		return errNeedsOrder
 	}
-	if plan.Updates[0], err = m.withoutNeedlessRepairs(ctx, plan.Updates[0]); err != nil {
-		return err
-	}
-
-	if err := m.delete(ctx, plan.Deletes); err != nil {
-		return err
-	}
-	if err := m.update(ctx, plan.Updates[0]); err != nil {
-		return err
-	}
-	dropped, err := m.insert(ctx, plan.Inserts)
+	dropped, err := m.writeRounds(ctx, plan.Rounds)
 	if err != nil {
 		return err
 	}
-	for _, round := range plan.Updates[1:] {
-		if err := m.update(ctx, round); err != nil {
-			return err
-		}
+	if len(dropped) > 0 && foldedWithOthers(keys, dropped) {
+		return errNeedsOrder
 	}
 	if err := m.settleDeletedKeys(ctx, &plan, dropped, before); err != nil {
 		return err
 	}
 	m.report(positions, dropped, done)
 	return nil
+}
+
+// writeRounds returns the sorted positions of the changes whose rows a trigger dropped.
+func (m *merger) writeRounds(ctx context.Context, rounds []fold.Round) (dropped []int, _ error) {
+	for _, round := range rounds {
+		updates, err := m.withoutNeedlessRepairs(ctx, round.Updates)
+		if err != nil {
+			return nil, err
+		}
+		if err := m.delete(ctx, round.Deletes); err != nil {
+			return nil, err
+		}
+		if err := m.update(ctx, updates); err != nil {
+			return nil, err
+		}
+		more, err := m.insert(ctx, round.Inserts)
+		if err != nil {
+			return nil, err
+		}
+		dropped = append(dropped, more...)
+	}
+	slices.Sort(dropped)
+	return dropped, nil
+}
+
+// foldedWithOthers reports whether a change at one of the sorted positions shares its key with another.
+func foldedWithOthers(keys []keyChanges, positions []int) bool {
+	return slices.ContainsFunc(keys, func(k keyChanges) bool {
+		return len(k.changes) > 1 && slices.ContainsFunc(k.changes, func(c fold.Change) bool {
+			_, found := slices.BinarySearch(positions, c.Index)
+			return found
+		})
+	})
 }
 
 // assumeAbsent picks a key that Redis calls new, if a mistake would show: only an insert meets the row that is there.

@@ -26,7 +26,7 @@ func (m *merger) stamped(writes []fold.Write) []row.Row {
 	})
 }
 
-// insert stores new rows, and returns the sorted positions of the changes whose rows a trigger dropped.
+// insert stores new rows, and returns the positions of the changes whose rows a trigger dropped.
 // It has no conflict clause: a key that is there after all fails it.
 func (m *merger) insert(ctx context.Context, writes []fold.Write) (dropped []int, _ error) {
 	ins := m.inserter
@@ -61,7 +61,6 @@ func (m *merger) insert(ctx context.Context, writes []fold.Write) (dropped []int
 		}
 		dropped = append(dropped, slice.Pick(run, missing)...)
 	}
-	slices.Sort(dropped)
 	return dropped, nil
 }
 

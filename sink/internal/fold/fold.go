@@ -2,11 +2,7 @@
 // under the key, and reduces them to the fewest writes that give the same table. It knows no SQL but that of a stamp.
 package fold
 
-import (
-	"slices"
-
-	"oncesink/internal/row"
-)
+import "oncesink/internal/row"
 
 // Version is a value of a route's version columns. The zero value is none, which is the lowest.
 type Version struct {
@@ -97,73 +93,11 @@ const (
 	LacksRow
 )
 
-// Write is a change to be written, with the stamp that its row gets.
-type Write struct {
-	Index int
-	*row.Effect
-	Stamp Stamp
-	// Repair is set where the row has had the change, which is needed only if the values differ.
-	Repair bool
-}
-
-// Tombstone is the entry that a key is to leave behind.
-type Tombstone struct {
-	Index int
-	Entry
-	// HadRow is set if a stored row is deleted for it.
-	HadRow bool
-}
-
-// Plan collects the writes for a batch's keys. They must run in this order: Deletes, Updates[0], Inserts, the rest of Updates.
-// A key has at most one write in each of those.
-type Plan struct {
-	Rules
-	// Verdicts is indexed by Change.Index.
-	Verdicts []Verdict
-
-	// Deletes are the indexes of changes whose keys' stored rows go.
-	Deletes    []int
-	Inserts    []Write
-	Updates    [][]Write
-	Tombstones []Tombstone
-
-	// writes are those for the present key's row since it was last deleted.
-	writes []Write
-}
-
-// Add plans one key's changes, which are in the order in which they came.
-func (p *Plan) Add(s State, changes []Change) {
-	hadRow, rowStays, lastDelete := s.Row.Exists, s.Row.Exists, -1
-	p.writes = p.writes[:0]
-	for i := range changes {
-		c := &changes[i]
-		age := p.AgeOf(c, &s)
-		verdict := p.verdict(c, age, &s)
-		p.Verdicts[c.Index] = verdict
-		switch {
-		case verdict == Stale || verdict == LacksRow:
-		case c.Op == row.Upsert || p.Soft && s.Row.Exists:
-			repair := s.Row.Exists && c.Stamp.sameChange(&s.Row.Stamp)
-			s = State{Row: s.after(c)}
-			p.writes = append(p.writes, Write{Index: c.Index, Effect: c.Effect, Stamp: s.Row.Stamp, Repair: repair})
-		case s.Row.Exists || age == Newer:
-			if rowStays {
-				p.Deletes, rowStays = append(p.Deletes, c.Index), false
-			}
-			s, p.writes, lastDelete = State{Deleted: s.after(c)}, p.writes[:0], c.Index
-		}
-	}
-	if lastDelete >= 0 && !s.Row.Exists {
-		p.Tombstones = append(p.Tombstones, Tombstone{Index: lastDelete, Entry: s.Deleted, HadRow: hadRow})
-	}
-	p.addWrites(!rowStays)
-}
-
-func (p *Plan) verdict(c *Change, age Age, s *State) Verdict {
+func (r *Rules) verdict(c *Change, age Age, s *State) Verdict {
 	switch {
 	case age == Older:
 		return Stale
-	case c.Op == row.Delete && (!s.Row.Exists || p.Soft && (age == Same || s.Row.Stamp[0] == afterDelete)):
+	case c.Op == row.Delete && (!s.Row.Exists || r.Soft && (age == Same || s.Row.Stamp[0] == afterDelete)):
 		return NoEffect
 	case c.Op == row.Delete:
 		return Deletes
@@ -189,29 +123,4 @@ func (s *State) after(c *Change) Entry {
 		}
 	}
 	return next
-}
-
-// addWrites drops each of a row's writes that a later one wholly overwrites. The others stay apart,
-// so that Postgres checks each as it would have been checked alone: a patch that it refuses must add no field.
-func (p *Plan) addWrites(inserting bool) {
-	writes := p.writes
-	first := len(writes)
-	for i, w := range slices.Backward(writes) {
-		overwritten := slices.ContainsFunc(writes[first:], func(later Write) bool { return later.Overwrites(w.Effect) })
-		// A soft delete cannot stand in for the insert.
-		if !overwritten || inserting && i == 0 && writes[first].Op == row.Delete {
-			first--
-			writes[first] = w
-		}
-	}
-	for round, w := range writes[first:] {
-		if round == 0 && inserting {
-			p.Inserts = append(p.Inserts, w)
-			continue
-		}
-		for len(p.Updates) <= round {
-			p.Updates = append(p.Updates, nil)
-		}
-		p.Updates[round] = append(p.Updates[round], w)
-	}
 }

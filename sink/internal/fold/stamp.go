@@ -86,8 +86,13 @@ func BeforeSQL(column, parameter string) string {
 }
 
 // keepLatestTime gives s the other's timestamp if that is later. Without it the order would have cycles.
+// Where a version has won against the position, s may still lose the tie to the other's partition. It then takes the next
+// millisecond, or a replayed delete from that partition would pass for a new one.
 func (s *Stamp) keepLatestTime(other *Stamp) {
 	if bytes.Compare(s[timeAt:sourceAt], other[timeAt:sourceAt]) < 0 {
 		copy(s[timeAt:sourceAt], other[timeAt:sourceAt])
+	}
+	if bytes.Compare(s[timeAt:sequenceAt], other[timeAt:sequenceAt]) < 0 {
+		binary.BigEndian.PutUint64(s[timeAt:], binary.BigEndian.Uint64(s[timeAt:])+1)
 	}
 }
