@@ -200,6 +200,11 @@ func parseFlag[T any](cmd *cobra.Command, name string, parse func(string, time.T
 
 // withConsumer does work that has an end, with a progress display in place of the log's info lines.
 func (f *routeFlags) withConsumer(cmd *cobra.Command, cfg *config.Config, work func(*repair.Repairer, *ui.Progress) error) error {
+	return withRepairer(cmd, cfg, f.configured, work)
+}
+
+// withRepairer is withConsumer for a configuration whose routes are some of all.
+func withRepairer(cmd *cobra.Command, cfg *config.Config, all []config.Route, work func(*repair.Repairer, *ui.Progress) error) error {
 	progress := ui.NewProgress(cmd.ErrOrStderr())
 	defer progress.Stop()
 	logCfg := cfg.Log
@@ -210,7 +215,7 @@ func (f *routeFlags) withConsumer(cmd *cobra.Command, cfg *config.Config, work f
 	if log.Level() == zap.InfoLevel {
 		log = log.WithOptions(zap.IncreaseLevel(zap.WarnLevel))
 	}
-	c, err := repair.New(cmd.Context(), cfg, f.configured, log)
+	c, err := repair.New(cmd.Context(), cfg, all, log)
 	if err == nil {
 		defer c.Close()
 		err = work(c, progress)

@@ -286,6 +286,14 @@ func TestExampleDeviceRegistrationAnswersAlreadyRegistered(t *testing.T) {
 	}
 }
 
+func TestExampleOrderMirrorKeepsTheNewestState(t *testing.T) {
+	t.Parallel()
+	got := runExample(t, "order-mirror", "order-states", "order-answers", "0 inserted", "1 updated", "2 stale", "3 inserted", "4 deleted", "5 stale")
+	if want := `{"id":1,"revision":3,"status":"shipped","address":"1 Quay Street"}`; string(got[2].Row) != want || got[5].Row != nil {
+		t.Errorf("rows %s and %s, want %s and none", got[2].Row, got[5].Row, want)
+	}
+}
+
 func TestExampleDailySignInReturnsTheDaysFirst(t *testing.T) {
 	t.Parallel()
 	got := runExample(t, "daily-sign-in", "sign-ins", "sign-in-answers", "0 inserted", "1 duplicate signed_at", "2 inserted")
