@@ -43,12 +43,21 @@ func (db *DB) Expect(routes []config.Route) { db.routes = routes }
 
 // Describe reads a route's table from the catalog. It returns a *catalog.UnsuitableError
 // where the table cannot keep one durable row per key.
-func (db *DB) Describe(ctx context.Context, route config.Route) (table *catalog.Table, err error) {
+func (db *DB) Describe(ctx context.Context, route config.Route) (*catalog.Table, error) {
+	return db.describe(ctx, route, settingsSQL)
+}
+
+// DescribeAgain is Describe after one that failed. It hardly waits for a lock, so that locked tables do not take up the connections.
+func (db *DB) DescribeAgain(ctx context.Context, route config.Route) (*catalog.Table, error) {
+	return db.describe(ctx, route, settingsSQL+"; set local lock_timeout = '100ms'")
+}
+
+func (db *DB) describe(ctx context.Context, route config.Route, settings string) (table *catalog.Table, err error) {
 	ctx, cancel := context.WithTimeout(ctx, db.cfg.Timeout)
 	defer cancel()
 	opts := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
 	err = pgx.BeginTxFunc(ctx, db.pool, opts, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, settingsSQL); err != nil {
+		if _, err := tx.Exec(ctx, settings); err != nil {
 			return err
 		}
 		table, err = catalog.Describe(ctx, tx, route, db.routes)

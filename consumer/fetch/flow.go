@@ -11,6 +11,8 @@ import (
 // A flow is in one pipeline at a time.
 type Flow struct {
 	Stream position.Stream
+	// Destination is the same, and not empty, for flows that fill the same tables. What slows one of them slows all.
+	Destination string
 	// Tables counts the tables that each record goes to, and Columns all their columns.
 	Tables, Columns int
 	// Process is given each batch. An error stops the batch's cursors.

@@ -339,6 +339,24 @@ func TestNoNumberOfSlowFlowsKeepsAQuickOneFromRoomOrAWriter(t *testing.T) {
 	}
 }
 
+func TestFlowsIntoOneSlowTableTakeNoExtraWriters(t *testing.T) {
+	q := newDefaultQueue(t, 8<<20)
+	writes := 0
+	for range 24 {
+		flow := busyFlow(q, 1, 1, 10)[0].Flow
+		flow.Destination, flow.pace = "locked", quick
+		for _, b := range beginAll(q) {
+			if q.ranLong(b); b.stage == writing {
+				writes++
+			}
+		}
+	}
+	other := busyFlow(q, 1, 1, 10)[0].Flow
+	if batches := beginAll(q); writes != 2 || len(batches) != 1 || batches[0].Flow != other || batches[0].stage != writing {
+		t.Errorf("the slow table has %d writers, want 2; %d batches began, want the other flow's, with a writer", writes, len(batches))
+	}
+}
+
 func TestAnExtraWritersBatchIsSizedToEndSoon(t *testing.T) {
 	q := newDefaultQueue(t, 8<<20)
 	q.limits.MaxRecords = 8000

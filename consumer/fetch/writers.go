@@ -43,7 +43,7 @@ const (
 // writers shares the connections to Postgres among the flows. The queue's lock guards it.
 //
 // Any flow may use all the regular writers. Beyond them, the batches of slow flows
-// do not count: a flow with nothing under way, or a quick one, gets an extra writer.
+// do not count: a flow whose tables have nothing under way, or a quick one, gets an extra writer.
 type writers struct {
 	regular, most int
 	longRun       time.Duration
@@ -56,7 +56,12 @@ func newWriters(cfg config.Postgres) writers {
 }
 
 // usage counts batches: all, those of flows that are not slow, and one flow's own.
-type usage struct{ all, notSlow, own int }
+type usage struct {
+	all, notSlow, own int
+	// alike counts those for the flow's tables, its own included, and alikeRanLong is set if one of them has run long.
+	alike        int
+	alikeRanLong bool
+}
 
 // usage counts the batches that have reached a stage.
 func (w *writers) usage(flow *Flow, reached stage) (u usage) {
@@ -71,6 +76,9 @@ func (w *writers) usage(flow *Flow, reached stage) (u usage) {
 		if b.Flow == flow {
 			u.own++
 		}
+		if b.Flow == flow || flow.Destination != "" && b.Destination == flow.Destination {
+			u.alike, u.alikeRanLong = u.alike+1, u.alikeRanLong || b.ranLong
+		}
 	}
 	return u
 }
@@ -80,7 +88,7 @@ func (w *writers) admits(flow *Flow, u usage, regular int) bool {
 	if u.all < regular {
 		return true
 	}
-	return u.notSlow < regular && u.all < w.most-flow.pace.reserved() && (u.own == 0 || flow.pace == quick)
+	return u.notSlow < regular && u.all < w.most-flow.pace.reserved() && (u.alike == 0 || flow.pace == quick && !u.alikeRanLong)
 }
 
 // offer is the terms on which a flow may begin a batch.

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -132,12 +133,17 @@ func (h *Healer) retryAll(ctx context.Context) (healed int, err error) {
 		return 0, err
 	}
 	began, err := h.schedule.Now(ctx)
+	if err != nil {
+		return 0, err
+	}
 	for _, d := range due {
-		for tried := 1; tried > 0 && err == nil; {
+		var failure error
+		for tried := 1; tried > 0 && failure == nil; {
 			var n int
-			tried, n, err = h.retry(ctx, d, began)
+			tried, n, failure = h.retry(ctx, d, began)
 			healed += n
 		}
+		err = cmp.Or(err, failure) // one table's failure does not cost the others their turn
 	}
 	return healed, err
 }

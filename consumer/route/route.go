@@ -32,8 +32,10 @@ type Route struct {
 	readers *sync.Pool
 	table   atomic.Pointer[Planned]
 	reloads singleflight.Group
-	stats   *routeStats
-	Log     *zap.Logger
+	// reloadFailed is set while the last description has failed.
+	reloadFailed atomic.Bool
+	stats        *routeStats
+	Log          *zap.Logger
 }
 
 // Planned is a table's description, with the plan for it and what takes that plan's rows.
@@ -80,7 +82,12 @@ func (r *Route) Reload(ctx context.Context) (*catalog.Table, error) {
 }
 
 func (r *Route) reload(ctx context.Context) (*catalog.Table, error) {
-	table, err := r.db.Describe(ctx, r.Config)
+	describe := r.db.Describe
+	if r.reloadFailed.Load() {
+		describe = r.db.DescribeAgain
+	}
+	table, err := describe(ctx, r.Config)
+	r.reloadFailed.Store(err != nil)
 	if err != nil {
 		return nil, err
 	}

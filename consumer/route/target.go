@@ -19,7 +19,9 @@ import (
 func NewFlow(stream position.Stream, routes []*Route, process func(context.Context, *fetch.Batch) error) *fetch.Flow {
 	flow := &fetch.Flow{Stream: stream, Tables: len(routes), Process: process}
 	for _, r := range routes {
-		flow.Columns += len(r.table.Load().Plan.Columns)
+		table := r.table.Load()
+		flow.Columns += len(table.Plan.Columns)
+		flow.Destination += table.Name + ","
 	}
 	return flow
 }
