@@ -37,20 +37,22 @@ func (r *report) checkSameOrder(path string, route Route, earlier []Route) {
 	if i < 0 || table == "" {
 		return
 	}
-	var name string
-	switch other := earlier[i]; {
-	case route.Keep != other.Keep:
-		name = "keep"
-	case !slices.Equal(route.Version, other.Version):
-		name = "version"
-	case route.SoftDelete != other.SoftDelete:
-		name = "soft_delete"
-	default:
-		return
-	}
-	if !r.unread[child(item("routes", i), name)] {
+	if name := route.OrderDiffers(earlier[i]); name != "" && !r.unread[child(item("routes", i), name)] {
 		r.add(child(path, name), "must be the same as in routes[%d], which loads the same table", i)
 	}
+}
+
+// OrderDiffers names a setting by which two routes would judge one table's rows differently, or returns "".
+func (r Route) OrderDiffers(other Route) (setting string) {
+	switch {
+	case r.Keep != other.Keep:
+		return "keep"
+	case !slices.Equal(r.Version, other.Version):
+		return "version"
+	case r.SoftDelete != other.SoftDelete:
+		return "soft_delete"
+	}
+	return ""
 }
 
 // leaveKeepOpen takes back keep's default where the caller chooses it; see Sources.Optional.

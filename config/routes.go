@@ -112,6 +112,12 @@ func (r *report) checkDistinct(path string, route Route, earlier []Route) {
 	}
 }
 
+// MayShareTable reports whether two routes' tables can be one. Only Postgres knows the schema of a name that has none.
+func (r Route) MayShareTable(other Route) bool {
+	a, b := "."+foldTable(r.Table), "."+foldTable(other.Table)
+	return strings.HasSuffix(a, b) || strings.HasSuffix(b, a)
+}
+
 // foldTable spells a table's name as Postgres reads it: in lower case outside quotes.
 func foldTable(name string) string {
 	parts := strings.Split(name, `"`)

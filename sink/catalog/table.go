@@ -45,6 +45,9 @@ func Describe(ctx context.Context, tx pgx.Tx, route config.Route, routes []confi
 	if err := t.Check(); err != nil {
 		return nil, err
 	}
+	if err := t.checkOtherRoutes(ctx, tx, routes); err != nil {
+		return nil, err
+	}
 	if err := checkOwnTablesLogged(ctx, tx); err != nil {
 		return nil, err
 	}
