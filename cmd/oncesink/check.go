@@ -15,6 +15,7 @@ import (
 	"oncesink/cmd/oncesink/internal/infer"
 	"oncesink/config"
 	"oncesink/internal/logging"
+	"oncesink/internal/mapping"
 	"oncesink/internal/ui"
 )
 
@@ -92,6 +93,11 @@ func (f *checkFlags) run(cmd *cobra.Command) error {
 	cfg, err := f.load(cmd)
 	if err != nil {
 		return err
+	}
+	for _, route := range cfg.Routes {
+		if err := mapping.CheckExpressions(route); err != nil {
+			return config.Invalid(fmt.Errorf("route %s: %w", route.Name, err))
+		}
 	}
 	f.narrowPatterns(cfg)
 	opts := check.Options{Configured: f.configured, Sample: int(f.sample), Show: int(f.show)}

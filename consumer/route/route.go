@@ -50,6 +50,9 @@ type Planned struct {
 }
 
 func newRoute(s *Set, cfg config.Route, registry *decode.Registry) (*Route, error) {
+	if err := mapping.CheckExpressions(cfg); err != nil {
+		return nil, err
+	}
 	decoder, err := decode.NewDecoder(cfg, s.Config.Limits, registry)
 	if err != nil {
 		return nil, err

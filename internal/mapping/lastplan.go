@@ -39,6 +39,20 @@ func checkPosition(route config.Route, column row.Column) error {
 	return nil
 }
 
+// CheckExpressions compiles a route's expressions, which takes no table.
+func CheckExpressions(route config.Route) error {
+	_, err := compileDeleteWhen(route)
+	return err
+}
+
+// compileDeleteWhen returns nil where the route has no delete_when.
+func compileDeleteWhen(route config.Route) (*expr.Condition, error) {
+	if route.DeleteWhen == "" {
+		return nil, nil
+	}
+	return expr.CompileCondition("delete_when", route.DeleteWhen)
+}
+
 // planLast adds the position to the plan's columns, and prepares for updates and deletes.
 func (p *Plan) planLast(route config.Route, columns []row.Column) error {
 	if err := p.checkNoLog(route); err != nil {
@@ -50,11 +64,9 @@ func (p *Plan) planLast(route config.Route, columns []row.Column) error {
 		debezium: route.Envelope == config.EnvelopeDebezium,
 		kafkaKey: &root{node: node{place: p.layout.newPlace()}, kind: RootKey, structured: true},
 	}
-	if route.DeleteWhen != "" {
-		var err error
-		if last.deleteWhen, err = expr.CompileCondition("delete_when", route.DeleteWhen); err != nil {
-			return err
-		}
+	var err error
+	if last.deleteWhen, err = compileDeleteWhen(route); err != nil {
+		return err
 	}
 	for _, column := range p.Columns {
 		last.versioned = last.versioned || column.Version
