@@ -132,6 +132,8 @@ type trial struct {
 	reasons []string
 	// conflict describes the first duplicate that differs.
 	conflict string
+	// lacked is a column that a change needs a stored row for.
+	lacked string
 }
 
 func (t *trial) try(ctx context.Context, db *sink.DB, records []*kgo.Record, topicIDs map[string][16]byte) error {
@@ -149,8 +151,9 @@ func (t *trial) try(ctx context.Context, db *sink.DB, records []*kgo.Record, top
 		switch _, rejected := errors.AsType[*decode.RejectError](err); {
 		case err == nil && encoder.Effect() != nil && encoder.Effect().Op != row.Upsert:
 			t.Deletes++
-		case err == nil && t.needsStoredRow(encoder.Effect()):
+		case err == nil && t.lackedColumn(encoder.Effect()) != "":
 			t.Updates++
+			t.lacked = t.lackedColumn(encoder.Effect())
 		case err == nil:
 			changes = append(changes, sink.Change{Effect: encoder.Effect(), Record: record, Row: r})
 		case rejected:
@@ -185,18 +188,18 @@ func (t *trial) try(ctx context.Context, db *sink.DB, records []*kgo.Record, top
 	return nil
 }
 
-// needsStoredRow reports whether a change is a patch, which could not make a row.
-func (t *trial) needsStoredRow(e *row.Effect) bool {
+// lackedColumn names a column for want of which a change could only update a row, or returns "".
+func (t *trial) lackedColumn(e *row.Effect) string {
 	if e == nil {
-		return false
+		return ""
 	}
 	for i, field := range t.plan.Columns {
 		c := catalog.ColumnNamed(t.table.Columns, field.Name)
 		if c.NotNull && !c.HasDefault && !c.Key && !e.Sets[i] && c.Name != row.PositionColumn {
-			return true
+			return c.Name
 		}
 	}
-	return e.Unchanged != ""
+	return e.Unchanged
 }
 
 func (t *trial) drop(field string) {
@@ -263,6 +266,10 @@ func (t *trial) judge() {
 		if t.DeadLetters > 0 {
 			t.on.add(Warning, "", "the sample would give %s", ui.Plural(t.DeadLetters, "dead letter"))
 		}
+	}
+	if t.Rows == 0 && t.lacked != "" {
+		t.on.add(Warning, "", "no record of the sample could make a row: one has no value for column %s, for instance. "+
+			"Such records update a stored row, and are dead letters where there is none.", t.lacked)
 	}
 	if t.Different > 0 {
 		t.on.add(Warning, "", "records share a key but differ (%s): %s.\nOnly the first is stored. Unless these are retries, the key needs another column.",
