@@ -108,37 +108,65 @@ func (m *merger) rememberDeleted(ctx context.Context, tombstones []fold.Tombston
 	return err
 }
 
+// truncatedSQL is the condition that the truncate with the stamp $1 has yet to delete the row "stored".
+// Once it is the floor, it spares rows with no position, which something else may have added since.
+func (s *stateReader) truncatedSQL(stamp fold.Stamp) string {
+	sql := fold.BeforeSQL("stored."+row.PositionColumn, "$1::bytea")
+	if stamp == s.rules.Floor {
+		sql += " and stored." + row.PositionColumn + " is not null"
+	}
+	switch soft := slices.IndexFunc(s.Layout.Columns, func(f row.Field) bool { return f.SoftDelete }); {
+	case soft < 0:
+		return sql
+	case s.Planned[soft].Type.Name == "bool":
+		return sql + " and stored." + pg.Quote(s.Planned[soft].Name) + " is not true"
+	default:
+		return sql + " and stored." + pg.Quote(s.Planned[soft].Name) + " is null"
+	}
+}
+
+// truncateIsDue reports whether a truncate is new, or is the last one and rows that it deleted are back.
+func (s *stateReader) truncateIsDue(ctx context.Context, stamp fold.Stamp) (due bool, err error) {
+	if stamp != s.rules.Floor {
+		return stamp.After(&s.rules.Floor), nil
+	}
+	sql := fmt.Sprintf("select exists(select from %s as stored where %s)", s.ownProbe().table, s.truncatedSQL(stamp))
+	err = s.conn.QueryRow(ctx, sql, stamp[:]).Scan(&due)
+	return due, err
+}
+
 // truncate deletes the rows that are positioned before a truncate, and leaves a floor below which changes are stale.
 // The transaction must be the table's only writer.
 func (m *merger) truncate(ctx context.Context, position int, done *written) error {
 	change := m.batch.Changes[position]
 	stamp := fold.StampOf(fold.Topic(m.batch.Stream), change.Record)
-	if !stamp.After(&m.rules.Floor) {
+	due, err := m.truncateIsDue(ctx, stamp)
+	if err != nil {
+		return err
+	}
+	if !due {
 		done.stale = append(done.stale, position)
 		return nil
 	}
 	var feeders int
-	err := m.conn.QueryRow(ctx, `select count(distinct (topic, kafka_partition)) from oncesink.checkpoints where table_oid = $1::oid`, m.OID).Scan(&feeders)
+	err = m.conn.QueryRow(ctx, `select count(distinct (topic, kafka_partition)) from oncesink.checkpoints where table_oid = $1::oid`, m.OID).Scan(&feeders)
 	if err != nil {
 		return err
 	}
-	if feeders > 1 {
+	if feeders > 1 && stamp != m.rules.Floor {
 		done.reject(position, change, CodeUnordered, "", "a truncate cannot be ordered against the changes of the table's other partitions "+
 			"or topics; empty the table by hand, or set skip: [truncate]")
 		return nil
 	}
 
-	own, earlier := m.ownProbe(), fold.BeforeSQL("stored."+row.PositionColumn, "$1::bytea")
+	own, earlier := m.ownProbe(), m.truncatedSQL(stamp)
 	var statements pgx.Batch
 	if soft := slices.IndexFunc(m.Layout.Columns, func(f row.Field) bool { return f.SoftDelete }); soft < 0 {
 		statements.Queue(fmt.Sprintf("delete from %s as stored where %s", own.table, earlier), stamp[:])
 	} else {
 		cell, _ := change.Row[len(change.Row.Prefix(soft)):].Next()
-		column, present := pg.Quote(m.Planned[soft].Name), " is null"
-		if m.Planned[soft].Type.Name == "bool" {
-			present = " is not true"
-		}
-		statements.Queue(fmt.Sprintf("update %s as stored set %s = $2::text::%s where %s and %[2]s%[5]s", own.table, column, m.Planned[soft].Base, earlier, present),
+		column := m.Planned[soft]
+		statements.Queue(fmt.Sprintf("update %s as stored set %s = $2::text::%s where %s", own.table, pg.Quote(column.Name), column.Base, earlier),
 			stamp[:], string(m.Layout.Columns[soft].AppendText(nil, cell.Value())))
 	}
 	statements.Queue("delete from oncesink.deleted_keys where table_id = $2 and "+fold.BeforeSQL("position", "$1::bytea"), stamp[:], m.id)

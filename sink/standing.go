@@ -2,7 +2,6 @@ package sink
 
 import (
 	"context"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/zeebo/xxh3"
@@ -10,7 +9,6 @@ import (
 	"oncesink/internal/row"
 	"oncesink/sink/internal/fold"
 	"oncesink/sink/internal/rowsql"
-	"oncesink/sink/internal/slice"
 )
 
 // Standing is how a change of a route with keep: last stands to its table.
@@ -64,17 +62,21 @@ func standings(ctx context.Context, conn *pgx.Conn, table *locator, b *Batch, op
 		found[position] = Found{Standing: Missing, RowID: keyID(s.Layout, b.Changes[position].Row)}
 		return nil
 	}
-	keyed := slices.DeleteFunc(slice.Indexes(len(b.Changes)), func(position int) bool {
-		c := b.Changes[position]
+	var keyed []int
+	for position, c := range b.Changes {
 		if c.Effect.Op != row.Truncate {
-			return false
+			keyed = append(keyed, position)
+			continue
 		}
-		found[position].Standing = Superseded
-		if stamp := fold.StampOf(fold.Topic(b.Stream), c.Record); stamp.After(&s.rules.Floor) {
+		switch due, err := s.truncateIsDue(ctx, fold.StampOf(fold.Topic(b.Stream), c.Record)); {
+		case err != nil:
+			return nil, err
+		case due:
 			found[position].Standing = Undeleted
+		default:
+			found[position].Standing = Superseded
 		}
-		return true
-	})
+	}
 	if err := (rowsql.Bisection{Conn: conn, Try: judge, Blames: s.BlamesRow, Refused: unreadable}).Run(ctx, keyed); err != nil {
 		return nil, err
 	}
