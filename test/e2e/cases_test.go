@@ -181,7 +181,7 @@ func (c recordCase) prepare(env *harness.Env) {
 func (c recordCase) check(t *testing.T, env *harness.Env, letters []harness.DeadLetter) {
 	columns := c.Columns
 	if columns == "" {
-		columns = env.Rows("select string_agg(quote_ident(attname), ', ' order by attnum) from pg_attribute " +
+		columns = env.Rows("select string_agg(quote_ident(attname), ', ' order by attnum) from pg_attribute "+
 			"where attrelid = $1::regclass and attnum > 0 and not attisdropped", c.schema+".want")[0]
 	}
 	got := env.Rows(fmt.Sprintf("select %s from %s.%s", columns, c.schema, c.Table))
