@@ -166,8 +166,8 @@ func (m *merger) truncate(ctx context.Context, position int, done *written) erro
 	} else {
 		cell, _ := change.Row[len(change.Row.Prefix(soft)):].Next()
 		column := m.Planned[soft]
-		statements.Queue(fmt.Sprintf("update %s as stored set %s = $2::text::%s where %s", own.table, pg.Quote(column.Name), column.Base, earlier),
-			stamp[:], string(m.Layout.Columns[soft].AppendText(nil, cell.Value())))
+		sql := fmt.Sprintf("update %s as stored set %s = $2::text::%s where %s", own.table, pg.Quote(column.Name), column.Base, earlier)
+		statements.Queue(sql, stamp[:], string(m.Layout.Columns[soft].AppendText(nil, cell.Value())))
 	}
 	statements.Queue("delete from oncesink.deleted_keys where table_id = $2 and "+fold.BeforeSQL("position", "$1::bytea"), stamp[:], m.id)
 	statements.Queue("update oncesink.changed_tables set floor = $1::bytea where id = $2", stamp[:], m.id)

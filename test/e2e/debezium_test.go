@@ -37,7 +37,9 @@ func capturedPartitions(t *testing.T, path string) (records []*kgo.Record) {
 			BinaryValue []byte `json:"value_b64"`
 		}
 		mustPass(t, lines.Decode(&line))
-		record := &kgo.Record{Partition: line.Partition, Timestamp: time.UnixMilli(line.Timestamp), Key: line.BinaryKey, Value: line.BinaryValue}
+		record := &kgo.Record{
+			Partition: line.Partition, Timestamp: time.UnixMilli(line.Timestamp), Key: line.BinaryKey, Value: line.BinaryValue,
+		}
 		if line.Key != nil {
 			record.Key = []byte(*line.Key)
 		}
@@ -54,8 +56,8 @@ func capturedPartitions(t *testing.T, path string) (records []*kgo.Record) {
 const lostKinds = "11 12 13 16 34 52 53 54 71 72 73 75 93"
 
 // kindsUnits gives the units that only a schema would tell.
-const kindsUnits = "columns: {c_date: {epoch: days}, a_date: {epoch: days}, c_time3: {epoch: ms}, c_ts0: {epoch: ms}, c_ts3: {epoch: ms}, " +
-	"c_time: {epoch: us}, c_ts6: {epoch: us}, a_ts: {epoch: us}, c_iv: {epoch: us}}"
+const kindsUnits = "columns: {c_date: {epoch: days}, a_date: {epoch: days}, c_time3: {epoch: ms}, c_ts0: {epoch: ms}, " +
+	"c_ts3: {epoch: ms}, c_time: {epoch: us}, c_ts6: {epoch: us}, a_ts: {epoch: us}, c_iv: {epoch: us}}"
 
 func TestRealDebeziumValuesAreStoredExactly(t *testing.T) {
 	t.Parallel()

@@ -59,10 +59,14 @@ func TestVerifyFindsAndReplayMendsEachKindOfDamageToLastRecords(t *testing.T) {
 		},
 		"different": {"update t set v = 'edited' where id = 1", "different", "1 row unlike the last record", replayCounts{Updated: 1}},
 		"unpositioned": {
-			"update t set (v, _oncesink) = ('old', null) where id = 1", "behind", "2 records newer than the stored row", replayCounts{Updated: 2},
+			"update t set (v, _oncesink) = ('old', null) where id = 1",
+			"behind", "2 records newer than the stored row", replayCounts{Updated: 2},
 		},
-		"put back":  {"insert into t values (2, 'by hand')", "undeleted", "1 delete whose row is still there", replayCounts{Deleted: 1}},
-		"undeleted": {"insert into t select * from backup where id = 2", "undeleted", "1 delete whose row is still there", replayCounts{Deleted: 1}},
+		"put back": {"insert into t values (2, 'by hand')", "undeleted", "1 delete whose row is still there", replayCounts{Deleted: 1}},
+		"undeleted": {
+			"insert into t select * from backup where id = 2",
+			"undeleted", "1 delete whose row is still there", replayCounts{Deleted: 1},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -137,7 +141,8 @@ func TestARetriedLetterNeverOverwritesANewerChange(t *testing.T) {
 		t.Run(absent, func(t *testing.T) {
 			t.Parallel()
 			env := harness.New(t, harness.Options{
-				SQL: changedTable + "; alter table t add constraint no_bad check (v <> 'bad')", Route: []string{"keep: last", "absent: " + absent},
+				SQL:   changedTable + "; alter table t add constraint no_bad check (v <> 'bad')",
+				Route: []string{"keep: last", "absent: " + absent},
 			})
 			env.ProduceRecords(keyed(1, `"v":"bad"`), keyed(2, `"v":"bad"`), keyed(3, `"v":"old"`), keyed(3, `"v":"bad"`))
 			env.Load()
@@ -196,11 +201,13 @@ func TestCheckPreviewsChangesAndGivesFixesThatWork(t *testing.T) {
 	mustPass(t, err)
 	address.User = url.UserPassword(role, "secret")
 	env.Set("postgres.url", address.String())
-	env.ProduceRecords(keyed(1, `"v":"a"`), keyed(1, `"v":"b"`), keyed(1, `"w":1`), keyed(2, `"v":"a"`), deleteOf(2), keyed(3, `"v":"a","w":-1`))
+	env.ProduceRecords(keyed(1, `"v":"a"`), keyed(1, `"v":"b"`), keyed(1, `"w":1`), keyed(2, `"v":"a"`), deleteOf(2),
+		keyed(3, `"v":"a","w":-1`))
 
 	const addColumn = "ALTER TABLE public.t ADD COLUMN _oncesink bytea;"
 	env.Run("check").WantStatus(1).WantStdout("the role lacks UPDATE, DELETE on public.t", addColumn)
-	env.Exec(addColumn + env.Run("check", "--schema-sql").WantStatus(0).Stdout + fmt.Sprintf("revoke delete on oncesink.deleted_keys from %q", role))
+	env.Exec(addColumn + env.Run("check", "--schema-sql").WantStatus(0).Stdout)
+	env.Exec(fmt.Sprintf("revoke delete on oncesink.deleted_keys from %q", role))
 	for _, f := range stdoutJSON[checkReport](t, env.Run("check", "--json").WantStatus(1).WantStdout("oncesink.deleted_keys")).Findings {
 		if strings.HasPrefix(f.Fix, "GRANT") {
 			env.Exec(f.Fix)
@@ -218,7 +225,9 @@ func TestCheckPreviewsChangesAndGivesFixesThatWork(t *testing.T) {
 
 func TestCheckWarnsWhereNoRecordCouldMakeARow(t *testing.T) {
 	t.Parallel()
-	env := harness.New(t, harness.Options{SQL: "create table t(id int primary key, v text not null, _oncesink bytea)", Route: []string{"keep: last"}})
+	env := harness.New(t, harness.Options{
+		SQL: "create table t(id int primary key, v text not null, _oncesink bytea)", Route: []string{"keep: last"},
+	})
 	env.ProduceRecords(keyed(1, `"value":"a"`))
 	env.Run("check").WantStatus(0).WantStdout("no record of the sample could make a row", "column v")
 	env.ProduceRecords(keyed(2, `"v":"a"`))
@@ -268,8 +277,10 @@ func TestOutcomesAndMetricsTellUpdatesDeletesAndStaleChanges(t *testing.T) {
 	env.WaitCommitted()
 	member.Stop()
 
+	outcomes := wantOutcomes(t, env, answers,
+		"0 inserted", "1 updated", "2 stale", "3 deleted", "4 inserted", "5 updated", "6 stale", "7 deleted")
 	var got []string
-	for _, o := range wantOutcomes(t, env, answers, "0 inserted", "1 updated", "2 stale", "3 deleted", "4 inserted", "5 updated", "6 stale", "7 deleted") {
+	for _, o := range outcomes {
 		got = append(got, strings.TrimSpace(fmt.Sprintf("%s %s", o.Key, o.Row)))
 	}
 	want := []string{

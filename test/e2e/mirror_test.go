@@ -61,9 +61,11 @@ func seedCapturedSchemas(t *testing.T, env *harness.Env) {
 
 // wantMirrored compares the text of a source table's rows with their copies', both ways.
 func wantMirrored(env *harness.Env, table string) {
-	columns := env.Rows(`select string_agg(attname, ', ' order by attnum) from pg_attribute where attrelid = $1::regclass and attnum > 0`, table)[0]
+	columns := env.Rows(`select string_agg(attname, ', ' order by attnum)
+		from pg_attribute where attrelid = $1::regclass and attnum > 0`, table)[0]
 	env.WantRows(fmt.Sprintf(`select left(source, 300), left(copy, 300)
-		from (select row(%s)::text as source from public.%s) s full join (select row(%[1]s)::text as copy from mirror.%[2]s) c on source = copy
+		from (select row(%s)::text as source from public.%s) s
+		full join (select row(%[1]s)::text as copy from mirror.%[2]s) c on source = copy
 		where source is null or copy is null`, columns, table))
 }
 
@@ -109,12 +111,14 @@ func TestDebeziumsCapturesGiveTheSourcesFinalRows(t *testing.T) {
 			}
 			wantFinalRows := func() {
 				t.Helper()
-				env.WantRows("select table_name, code, reason like '%REPLICA IDENTITY FULL%' from oncesink.dead_letters order by 1", c.letters...)
+				env.WantRows("select table_name, code, reason like '%REPLICA IDENTITY FULL%' from oncesink.dead_letters order by 1",
+					c.letters...)
 				for _, table := range tables[:4] {
 					wantMirrored(env, table)
 				}
 				env.WantRows(fmt.Sprintf(`select id from kinds k full join mirror.kinds m using (id)
-					where k.ctid is null or m.ctid is null or id %% 1000 not in (%s) and left(m::text, length(k::text) - 1) <> left(k::text, -1)`,
+					where k.ctid is null or m.ctid is null
+						or id %% 1000 not in (%s) and not starts_with(m::text, left(k::text, -1) || ',')`,
 					strings.ReplaceAll(lostKinds, " ", ", ")))
 			}
 			env.Load()
@@ -142,7 +146,8 @@ func TestDebeziumsEventsApplyInKafkasOrder(t *testing.T) {
 	records := capturedRecords(t, filepath.Join(captures, "ord/acct.jsonl.gz"))
 	env.ProduceRecords(records[:6]...)
 	env.Load()
-	env.WantRows("select v from t order by id", "new: in flight at the snapshot", "began first, committed last", "began last, committed first")
+	env.WantRows("select v from t order by id",
+		"new: in flight at the snapshot", "began first, committed last", "began last, committed first")
 	env.ProduceRecords(records[6:]...)
 	env.Load()
 	env.Run("replay", "--from", "earliest").WantStatus(0)
@@ -153,7 +158,8 @@ func TestDebeziumsEventsApplyInKafkasOrder(t *testing.T) {
 func TestDebeziumsTruncateAppliesOnlyWhereOnePartitionFeedsTheTable(t *testing.T) {
 	t.Parallel()
 	needCaptures(t)
-	const table = "create table %s(order_id int, line_no int, sku text, qty int, price numeric, _oncesink bytea, primary key (order_id, line_no));"
+	const table = `create table %s(order_id int, line_no int, sku text, qty int, price numeric, _oncesink bytea,
+		primary key (order_id, line_no));`
 	route := []string{"envelope: debezium", "keep: last"}
 	env := harness.New(t, harness.Options{SQL: fmt.Sprintf(table, "t") + fmt.Sprintf(table, "spread"), Route: route})
 	env.AddRoute(produceCapture(t, env, "sch/order_items"), "spread", route...)
@@ -191,7 +197,8 @@ func TestInitMirrorsACaptureOfDebeziums(t *testing.T) {
 			env.Routes = nil
 			env.AddRoute(produceCapture(t, env, folder+"/orders"), "t")
 			initAndLoad(t, env)
-			env.WantRows("select id, customer_id, status, total, ship_on from t order by id", "10|100|paid|19.90|2026-03-03", "12|2|new|3.00|NULL",
+			env.WantRows("select id, customer_id, status, total, ship_on from t order by id",
+				"10|100|paid|19.90|2026-03-03", "12|2|new|3.00|NULL",
 				"13|2|new|-26588.88|NULL", "14|2|new|-3052.19|NULL", "15|2|new|7.00|NULL", "16|2|new|-26588.24|NULL")
 		})
 	}
