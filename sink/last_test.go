@@ -62,7 +62,8 @@ func (f *fixture) pauseInserts(timing string) (resume func()) {
 func (f *fixture) awaitWaiting(writes int) {
 	f.t.Helper()
 	testservers.Eventually(f.t, "the writes to wait for locks", func() bool {
-		return f.text(`select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'`) == fmt.Sprint(writes)
+		return f.text(`select count(*) from pg_stat_activity
+			where datname = current_database() and wait_event_type = 'Lock'`) == fmt.Sprint(writes)
 	})
 }
 

@@ -67,7 +67,7 @@ func (p *Plan) Add(stored State, changes []Change) {
 		verdict := p.verdict(c, age, &s)
 		p.Verdicts[c.Index] = verdict
 		first := len(p.steps) == 0
-		if verdict == Stale || verdict == LacksRow || age == Same && !(first && s.Row.Exists) {
+		if verdict == Stale || verdict == LacksRow || age == Same && (!first || !s.Row.Exists) {
 			if !first && p.AgeOf(c, &stored) != Older {
 				p.steps[len(p.steps)-1].decisive = true
 			}
@@ -77,7 +77,7 @@ func (p *Plan) Add(stored State, changes []Change) {
 		next := step{
 			Write:    Write{Index: c.Index, Effect: c.Effect, Stamp: entry.Stamp, Repair: age == Same},
 			inserts:  verdict == Inserts,
-			removes:  c.Op == row.Delete && !(p.Soft && s.Row.Exists),
+			removes:  c.Op == row.Delete && (!p.Soft || !s.Row.Exists),
 			inherits: !first && (p.AgeOf(c, &stored) != Newer || stored.after(c) != entry),
 		}
 		p.steps = append(p.steps, next)
