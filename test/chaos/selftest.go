@@ -13,7 +13,7 @@ import (
 // The self-test's build takes Redis's word that a key is stored.
 const (
 	flawedFile = "sink/fast.go"
-	soundCode  = "t.allStored(ctx, conn, seen)"
+	soundCode  = "ins.stored.allStored(ctx, conn, b.rows(seen))"
 	flawedCode = "true, error(nil)"
 )
 

@@ -17,6 +17,7 @@ const (
 	toLoad = iota
 	forSerial
 	toRepair
+	toKeepLast
 	toPublish
 	forLedger
 	toStartLatest
@@ -84,6 +85,19 @@ func TestTheDocumentedGrantsRepairATableWithASerial(t *testing.T) {
 	env, _ := leastPrivileged(t, orders+"alter table orders add number serial;", nil, toLoad, forSerial, toRepair)
 	loadsOrders(env)
 	repairsOrders(env)
+}
+
+func TestTheDocumentedGrantsKeepTheLastRecord(t *testing.T) {
+	t.Parallel()
+	env, _ := leastPrivileged(t, orders+"alter table orders add _oncesink bytea;",
+		[]string{"keep: last", "delete_when: value.total == 0"}, toLoad, toKeepLast)
+	for _, total := range []string{"1", "2", "0", "3"} {
+		env.ProduceTo(env.Topic, 0, `{"id":1,"total":`+total+`}`)
+		env.Load()
+		env.WantRows("select coalesce(max(total), 0) from orders", total)
+	}
+	env.Run("verify").WantStatus(0)
+	env.Run("ledger", "prune").WantStatus(0)
 }
 
 func TestTheDocumentedGrantsPublishOutcomes(t *testing.T) {

@@ -21,6 +21,10 @@ func startRegistry(t *testing.T, ca *testservers.CA) *httptest.Server {
 			http.Error(w, fmt.Sprintf(`{"error_code":401,"message":%q}`, secret+r.Header.Get("Authorization")), http.StatusUnauthorized)
 			return
 		}
+		if r.URL.Path != "/schemas/ids/1" {
+			http.NotFound(w, r)
+			return
+		}
 		_, _ = fmt.Fprintf(w, `{"schema":%q}`, `{"type":"record","name":"r","fields":[{"name":"id","type":"int"}]}`)
 	})
 }
@@ -56,7 +60,8 @@ func TestWrongRegistryCredentialsHoldThePartitionAndSaySoOnce(t *testing.T) {
 // commandLines returns a use of every command that the binary lists under a parent.
 func commandLines(t *testing.T, parent ...string) (lines [][]string) {
 	t.Helper()
-	needs := map[string][]string{"run": {"--until-caught-up"}, "replay": {"--from", "earliest"}, "purge": {"--yes"}}
+	needs := map[string][]string{"run": {"--until-caught-up"}, "replay": {"--from", "earliest"}, "purge": {"--yes"},
+		"reset": {"--to", "earliest", "--yes"}, "ack": {"--yes"}}
 	listed := harness.Start(t, harness.Command{Args: slices.Concat([]string{"__complete"}, parent, []string{""})}).Wait().WantStatus(0)
 	for line := range strings.Lines(listed.Stdout) {
 		name, _, described := strings.Cut(line, "\t")
