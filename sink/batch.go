@@ -34,6 +34,8 @@ type Batch struct {
 	Retried []Letter
 	// Healing is set for a retry that nobody asked for. A record that is rejected again is not published again.
 	Healing bool
+	// Spread is set where other partitions or topics are known to feed the table too, whether or not they have checkpoints yet.
+	Spread bool
 	// Quiet batches publish nothing: their records have had their outcomes.
 	Quiet bool
 

@@ -153,7 +153,7 @@ func (m *merger) truncate(ctx context.Context, position int, done *written) erro
 	if err != nil {
 		return err
 	}
-	if feeders > 1 && stamp != m.rules.Floor {
+	if (feeders > 1 || m.batch.Spread) && stamp != m.rules.Floor {
 		done.reject(position, change, CodeUnordered, "", "a truncate cannot be ordered against the changes of the table's other partitions "+
 			"or topics; empty the table by hand, or set skip: [truncate]")
 		return nil

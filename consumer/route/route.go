@@ -32,6 +32,8 @@ type Route struct {
 	readers *sync.Pool
 	table   atomic.Pointer[Planned]
 	reloads singleflight.Group
+	// spread is set once the table is known to be fed by more than one partition.
+	spread atomic.Bool
 	// reloadFailed is set while the last description has failed.
 	reloadFailed atomic.Bool
 	stats        *routeStats
@@ -116,6 +118,11 @@ func (r *Route) reload(ctx context.Context) (*catalog.Table, error) {
 		encoders: sync.Pool{New: func() any { return plan.NewEncoder() }},
 	})
 	return table, nil
+}
+
+func (r *Route) sharesTable(other *Route) bool {
+	own, theirs := r.Table(), other.Table()
+	return other != r && own != nil && theirs != nil && own.OID == theirs.OID
 }
 
 // Prepare does what the table's first use takes, such as filling its ledger, which a write would otherwise wait for.

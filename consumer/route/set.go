@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
@@ -112,6 +113,11 @@ func (s *Set) Of(topic string) []*Route {
 
 // Stream returns the live group's reading of a topic.
 func (s *Set) Stream(ctx context.Context, log fetch.Log) (position.Stream, error) {
+	for _, r := range s.Of(log.Name) {
+		if log.Count > 1 || r.Config.TopicPattern != nil || slices.ContainsFunc(s.Routes, r.sharesTable) {
+			r.spread.Store(true)
+		}
+	}
 	stream, err := s.DB.Stream(ctx, s.Config.Kafka.Group, log.Name, log.ID)
 	return stream, hold.Blame(hold.Postgres, err)
 }

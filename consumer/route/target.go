@@ -57,7 +57,7 @@ func newTargets(stream position.Stream, records []*kgo.Record, routes []*Route) 
 	all := make(targets, len(routes))
 	for i, r := range routes {
 		t := targetPool.Get().(*target)
-		t.route, t.records, t.Stream = r, records, stream
+		t.route, t.records, t.Stream, t.Spread = r, records, stream, r.spread.Load()
 		t.Quiet = stream.Group != r.Group // a replay reads under a group of its own, and answers nobody
 		all[i] = t
 	}

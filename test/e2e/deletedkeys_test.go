@@ -60,3 +60,13 @@ func TestPruningARouteWithAVersionNeedsAnAge(t *testing.T) {
 	env.Run("ledger", "prune", "--older-than", "0s").WantStatus(0)
 	env.WantRows(deletedKeysSQL)
 }
+
+func TestATruncateIsADeadLetterBeforeTheOtherPartitionsHaveCheckpoints(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{
+		Partitions: 2, SQL: "create table t(id int primary key, _oncesink bytea)", Route: []string{"keep: last", "envelope: debezium"},
+	})
+	env.ProduceTo(env.Topic, 0, `{"op":"c","source":{},"after":{"id":1}}`, `{"op":"t","source":{}}`)
+	env.Run("replay", "--from", "earliest", "--partition", "0").WantStatus(0)
+	env.WantRows("select id, (select code from oncesink.dead_letters) from t", "1|unordered")
+}
