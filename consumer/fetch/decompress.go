@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"runtime/debug"
 	"slices"
 	"sync"
 
@@ -10,6 +11,9 @@ import (
 // largestCopy is the largest Kafka batch that is copied out of the scratch buffer. A larger one takes the buffer with it.
 const largestCopy = 2 << 20
 
+// hugeBatch is the size from which a few Kafka batches that await the collector would pass a member's memory.
+const hugeBatch = 16 << 20
+
 // decompressor serves all of a pipeline's clients, one Kafka batch at a time: hold its lock to use it.
 type decompressor struct {
 	sync.Mutex
@@ -17,6 +21,8 @@ type decompressor struct {
 	bounded kgo.Decompressor
 	// scratch is where gzip and lz4 grow their output. The client's own would keep a second copy of the largest batch.
 	scratch []byte
+	// lastSize is that of the last batch. A buffer that has to grow to a large size leaves as much again in garbage.
+	lastSize int
 }
 
 // option has a client make the bounded decompressor, which adopt then takes. There is no other way to get one.
@@ -27,14 +33,20 @@ func (d *decompressor) adopt(client *kgo.Client) {
 }
 
 func (d *decompressor) decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
-	records, err := d.bounded.Decompress(src, codec)
-	switch {
-	case err != nil || !streams(codec):
-	case len(records) <= largestCopy:
-		d.scratch, records = records, slices.Clone(records)
-	default:
-		d.scratch = nil
+	if d.lastSize >= hugeBatch {
+		debug.FreeOSMemory()
 	}
+	records, err := d.bounded.Decompress(src, codec)
+	if d.lastSize = len(records); err != nil || !streams(codec) {
+		return records, err
+	}
+	if d.scratch = nil; cap(records) <= 2*largestCopy {
+		d.scratch = records
+	}
+	if len(records) <= largestCopy || len(records) < cap(records)/4 {
+		return slices.Clone(records), nil
+	}
+	d.scratch = nil
 	return records, err
 }
 
@@ -48,7 +60,7 @@ func (d *decompressor) GetDecompressBytes(_ []byte, codec kgo.CompressionCodecTy
 	if !streams(codec) {
 		return nil
 	}
-	return slices.Grow(d.scratch[:0], 1) // nil would mean the client's own buffer
+	return slices.Grow(d.scratch[:0], 1+d.lastSize+d.lastSize/16) // nil would mean the client's own buffer
 }
 
 // PutDecompressBytes implements kgo.PoolDecompressBytes.
