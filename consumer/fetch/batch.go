@@ -24,10 +24,8 @@ type Batch struct {
 	queue *queue
 	// previous is the unfinished batch of the same partitions, if there was one.
 	previous *Batch
-	// bytes is the memory of the records, and of rows of their size.
-	bytes int
-	began time.Time
-	done  chan struct{}
+	began    time.Time
+	done     chan struct{}
 
 	// The rest is guarded by the queue's lock.
 	stage stage

@@ -1,7 +1,6 @@
 package fetch
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -49,9 +48,6 @@ func (q *queue) next() *Batch {
 		return nil
 	}
 	b := q.cut(chosen, terms.slot)
-	if b.slot == aheadSlot {
-		q.charge(b.Flow, b.bytes)
-	}
 	if at := slices.Index(q.turns, b.Flow); at >= 0 {
 		q.turns = append(slices.Delete(q.turns, at, at+1), b.Flow)
 	}
@@ -62,12 +58,10 @@ func (q *queue) next() *Batch {
 // pick chooses the partitions of a flow's next batch, or says how long its records will yet linger.
 //
 // Those with no batch under way come first. Failing that, a half-filled batch may follow one that
-// is being written, and be decoded meanwhile. With no writer free, a batch loses nothing by filling up.
+// is being written, and be decoded meanwhile.
 func (q *queue) pick(flow *Flow, terms offer) (_ []*Cursor, dueIn time.Duration) {
 	enough := q.limitFor(flow, terms.slot)
-	if terms.writerFree {
-		enough.records, enough.bytes = (enough.records+1)/2, (enough.bytes+1)/2
-	}
+	enough.records, enough.bytes = (enough.records+1)/2, (enough.bytes+1)/2
 	for unfinished := range 2 {
 		at := slices.IndexFunc(flow.ready, func(c *Cursor) bool { return c.Unfinished == unfinished })
 		if at < 0 {
@@ -86,7 +80,7 @@ func (q *queue) pick(flow *Flow, terms offer) (_ []*Cursor, dueIn time.Duration)
 		if enough.reachedBy(size) || q.fullFor(flow) {
 			return cursors, 0
 		}
-		if unfinished == 0 && terms.writerFree {
+		if unfinished == 0 {
 			if dueIn = q.limits.Linger - time.Since(first.waitingSince); dueIn <= 0 {
 				return cursors, 0
 			}
@@ -98,27 +92,17 @@ func (q *queue) pick(flow *Flow, terms offer) (_ []*Cursor, dueIn time.Duration)
 // batchSize measures records: their number and their payload.
 type batchSize struct{ records, bytes int }
 
-// memory is what the records take in the queue.
-func (s batchSize) memory() int { return s.bytes + s.records*recordOverhead }
-
 // batchLimit is the most that a batch may hold, by each measure.
-type batchLimit struct {
-	batchSize
-	maxMemory int
-}
+type batchLimit batchSize
 
 func (l batchLimit) reachedBy(s batchSize) bool {
-	return s.records >= l.records || s.bytes >= l.bytes || s.memory() >= l.maxMemory
+	return s.records >= l.records || s.bytes >= l.bytes
 }
 
 // limitFor returns the limit of a flow's batch in a slot.
 func (q *queue) limitFor(flow *Flow, s slot) batchLimit {
-	l := batchLimit{batchSize{q.limits.MaxRecords, int(q.limits.MaxBytes)}, math.MaxInt}
-	switch s {
-	case fullSlot:
-	case aheadSlot:
-		l.maxMemory = q.capacity() * 2 / 3 // its rows take the rest
-	case smallSlot:
+	l := batchLimit{q.limits.MaxRecords, int(q.limits.MaxBytes)}
+	if s == smallSlot {
 		l.records = min(max(l.records/smallBatchRatio, 1), max(flow.extraRecords, leastExtraRecords))
 		l.bytes = max(l.bytes/smallBatchRatio, 1)
 	}
@@ -153,7 +137,6 @@ func (q *queue) cut(cursors []*Cursor, s slot) *Batch {
 		c.Unfinished++
 		q.consume(c, n, size.bytes-before.bytes)
 	}
-	b.bytes = size.memory() + size.bytes
 	return b
 }
 
@@ -188,9 +171,7 @@ func (q *queue) finish(b *Batch, err error) {
 		b.limit = b.limit.After(len(b.Records), time.Since(b.began), err)
 	}
 	b.err = err
-	if wasAhead := q.writers.end(b); wasAhead != nil {
-		q.charge(wasAhead.Flow, -wasAhead.bytes)
-	}
+	q.writers.end(b)
 	b.previous, b.Records = nil, nil
 	close(b.done)
 	q.signalRoom()

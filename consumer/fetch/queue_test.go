@@ -169,11 +169,6 @@ func (m *queueModel) checkBytes(t *rapid.T) {
 			byFlow[c.Flow] += payloadSize(r) + recordOverhead
 		}
 	}
-	for _, b := range m.unfinished {
-		if b.slot == aheadSlot {
-			byFlow[b.Flow] += b.bytes
-		}
-	}
 	for flow, bytes := range byFlow {
 		if all += bytes; bytes != flow.queuedBytes {
 			t.Fatalf("a flow counts %d bytes and holds %d", flow.queuedBytes, bytes)
@@ -195,10 +190,10 @@ func (m *queueModel) checkWriters(t *rapid.T) {
 		anySlow = anySlow || b.pace == slow
 	}
 	m.sawSlow = m.sawSlow || anySlow
-	if slots[fullSlot] > w.regular || slots[aheadSlot] > 1 || len(m.unfinished) > w.most {
+	if slots[fullSlot] > w.regular || len(m.unfinished) > w.most {
 		t.Fatalf("the slots are %v, for %d writers", slots, w.regular)
 	}
-	if !m.sawSlow && (writers > w.regular || len(m.unfinished) > w.regular+1) {
+	if !m.sawSlow && (writers > w.regular || len(m.unfinished) > w.regular) {
 		t.Fatalf("%d of %d batches write, though no flow was slow", writers, len(m.unfinished))
 	}
 	for i, b := range m.marked {
@@ -304,18 +299,16 @@ func newDefaultQueue(t *testing.T, maxBytes config.Size) *queue {
 	return q
 }
 
-func TestOneFlowHasAllTheWritersAndOneBatchAheadThatCountsAgainstTheQueue(t *testing.T) {
+func TestOneFlowHasAllTheWritersAndNoMore(t *testing.T) {
 	q := newDefaultQueue(t, 8<<20)
-	cursors := busyFlow(q, 3, 8, 1<<20)
+	busyFlow(q, 3, 8, 1<<20)
 	batches := beginAll(q)
-	if len(batches) != 3 || batches[0].stage != writing || batches[1].stage != writing || batches[2].stage != awaitingWriter {
-		t.Fatalf("%d batches, want two that write and one that waits", len(batches))
+	if len(batches) != 2 || batches[0].stage != writing || batches[1].stage != writing {
+		t.Fatalf("%d batches, want two that write", len(batches))
 	}
-	if ahead := batches[2]; len(ahead.Records) != 8 || cursors[0].queuedBytes != ahead.bytes {
-		t.Errorf("the batch ahead has %d records, and the queue counts %d bytes", len(ahead.Records), cursors[0].queuedBytes)
-	}
-	if q.finish(batches[1], nil); batches[2].stage != writing || q.bytes != 0 {
-		t.Errorf("the batch ahead is at stage %d, and the queue counts %d bytes", batches[2].stage, q.bytes)
+	q.finish(batches[1], nil)
+	if next := beginAll(q); len(next) != 1 || next[0].stage != writing || q.bytes != 0 {
+		t.Errorf("%d batches followed, and the queue counts %d bytes", len(next), q.bytes)
 	}
 }
 

@@ -34,8 +34,6 @@ type slot int
 const (
 	// fullSlot is one of postgres.writers.
 	fullSlot slot = iota
-	// aheadSlot is for a batch that is decoded while the writers are busy. Its records and rows count against the queue.
-	aheadSlot
 	// smallSlot is for an extra writer.
 	smallSlot
 )
@@ -83,27 +81,26 @@ func (w *writers) usage(flow *Flow, reached stage) (u usage) {
 	return u
 }
 
-// admits reports whether a flow may add a batch to those counted, where regular of them need no extra writer.
-func (w *writers) admits(flow *Flow, u usage, regular int) bool {
-	if u.all < regular {
+// admits reports whether a flow may add a batch to those counted.
+func (w *writers) admits(flow *Flow, u usage) bool {
+	if u.all < w.regular {
 		return true
 	}
-	return u.notSlow < regular && u.all < w.most-flow.pace.reserved() && (u.alike == 0 || flow.pace == quick && !u.alikeRanLong)
+	return u.notSlow < w.regular && u.all < w.most-flow.pace.reserved() && (u.alike == 0 || flow.pace == quick && !u.alikeRanLong)
 }
 
 // offer is the terms on which a flow may begin a batch.
 type offer struct {
 	slot slot
-	// writerFree is false if the batch would be decoded ahead, and wait.
-	writerFree bool
 	// running counts the flow's batches under way.
 	running int
 }
 
-// offer returns the terms of a flow's next batch, if it may begin one.
+// offer returns the terms of a flow's next batch, if it may begin one. That takes a free writer: a batch that was
+// decoded ahead would have to be smaller to fit in memory, and the extra transactions cost more than the wait.
 func (w *writers) offer(flow *Flow) (_ offer, ok bool) {
 	u := w.usage(flow, decoding)
-	o := offer{slot: smallSlot, writerFree: w.admits(flow, u, w.regular), running: u.own}
+	o := offer{slot: smallSlot, running: u.own}
 	large := 0
 	for _, b := range w.unfinished {
 		if b.slot != smallSlot {
@@ -112,10 +109,8 @@ func (w *writers) offer(flow *Flow) (_ offer, ok bool) {
 	}
 	if large < w.regular {
 		o.slot = fullSlot
-	} else if large == w.regular && !o.writerFree {
-		o.slot = aheadSlot
 	}
-	return o, o.writerFree || w.admits(flow, u, w.regular+1)
+	return o, w.admits(flow, u)
 }
 
 // begin counts a new batch, and has onLongRun called if it runs long.
@@ -151,7 +146,7 @@ func (w *writers) grant() {
 		next, fewest := -1, 0
 		for i, b := range w.waiting {
 			u := w.usage(b.Flow, writing)
-			if b.mayWrite() && w.admits(b.Flow, u, w.regular) && (next < 0 || u.own < fewest) {
+			if b.mayWrite() && w.admits(b.Flow, u) && (next < 0 || u.own < fewest) {
 				next, fewest = i, u.own
 			}
 		}
@@ -165,15 +160,9 @@ func (w *writers) grant() {
 	}
 }
 
-// end takes a batch out. It returns the batch that thereby leaves the ahead slot, if one does.
-func (w *writers) end(b *Batch) (wasAhead *Batch) {
+// end takes a batch out.
+func (w *writers) end(b *Batch) {
 	b.clock.Stop()
-	if b.slot != smallSlot {
-		if at := slices.IndexFunc(w.unfinished, func(other *Batch) bool { return other.slot == aheadSlot }); at >= 0 {
-			wasAhead = w.unfinished[at]
-			wasAhead.slot = fullSlot
-		}
-	}
 	if b.err == nil && b.stage == writing {
 		b.extraRecords = int(float64(len(b.Records)) * float64(extraRun) / float64(max(time.Since(b.granted), time.Millisecond)))
 	}
@@ -182,5 +171,4 @@ func (w *writers) end(b *Batch) (wasAhead *Batch) {
 	}
 	same := func(other *Batch) bool { return other == b }
 	b.stage, w.unfinished, w.waiting = finished, slices.DeleteFunc(w.unfinished, same), slices.DeleteFunc(w.waiting, same)
-	return wasAhead
 }
