@@ -155,7 +155,7 @@ func (m *merger) truncate(ctx context.Context, position int, done *written) erro
 	}
 	if (feeders > 1 || m.batch.Spread) && stamp != m.rules.Floor {
 		done.reject(position, change, CodeUnordered, "", "a truncate cannot be ordered against the changes of the table's other partitions "+
-			"or topics; empty the table by hand, or set skip: [truncate]")
+			"or topics; to apply it, empty the table and replay from its time, never from earlier; or set skip: [truncate]")
 		return nil
 	}
 

@@ -24,13 +24,14 @@ type DeletedPrune struct {
 	db    *DB
 	table *catalog.Table
 	// before spares the entries that are too young, and those that are made while the topics are read.
-	before time.Time
+	before    time.Time
+	olderThan time.Duration
 	oldest fold.Oldest
 }
 
 // BeginDeletedPrune starts a prune of the keys that were deleted at least olderThan ago from a table with keep: last.
 func (db *DB) BeginDeletedPrune(ctx context.Context, table *catalog.Table, olderThan time.Duration) (*DeletedPrune, error) {
-	p := &DeletedPrune{db: db, table: table, oldest: fold.Oldest{}}
+	p := &DeletedPrune{db: db, table: table, olderThan: olderThan, oldest: fold.Oldest{}}
 	err := db.ReadOnly(ctx, func(ctx context.Context, tx pgx.Tx) error {
 		return tx.QueryRow(ctx, `select now(), array(select distinct topic from oncesink.checkpoints where table_oid = $1::oid or table_name = $2)`,
 			table.OID, table.Name).Scan(&p.before, &p.Topics)
@@ -44,6 +45,10 @@ func (p *DeletedPrune) Saw(stream position.Stream, records ...*record.Record) {
 	topic := fold.Topic(stream)
 	for _, r := range records {
 		p.oldest.Add(fold.StampOf(topic, r))
+		// With a version, a record that came up to olderThan after a delete may be older than it.
+		if late := r.Timestamp.Add(-p.olderThan); len(p.table.KeepLast.Version) > 0 && late.Before(p.before) {
+			p.before = late
+		}
 	}
 }
 

@@ -280,9 +280,12 @@ func (m *merger) withoutNeedlessRepairs(ctx context.Context, writes []fold.Write
 	return slices.DeleteFunc(writes, func(w fold.Write) bool { return w.Repair && m.verdicts[w.Index] == fold.NoEffect }), nil
 }
 
+// toastableRow is half the size from which Postgres stores a row's values apart, and Debezium leaves the unchanged ones out.
+const toastableRow = 1024
+
 // report adds the verdicts to done. dropped is sorted.
 func (m *merger) report(positions, dropped []int, done *written) {
-	// A patch may hold fields that nothing newer has.
+	// A patch may hold fields that nothing newer has. So may a large row, if the newer ones had Debezium's placeholder.
 	patches := m.Route.Envelope != config.EnvelopeDebezium && m.Route.Absent != config.AbsentReset
 	for _, position := range positions {
 		change := m.batch.Changes[position]
@@ -299,7 +302,7 @@ func (m *merger) report(positions, dropped []int, done *written) {
 		case verdict == fold.LacksRow:
 			done.reject(position, change, CodeNoRow, change.Effect.Unchanged, fmt.Sprintf("column %s: the record has Debezium's placeholder "+
 				"for an unchanged value, and there is no row to keep it from; set REPLICA IDENTITY FULL on the source table", change.Effect.Unchanged))
-		case verdict == fold.Stale && m.batch.Retried != nil && patches && change.Effect.Op == row.Upsert:
+		case verdict == fold.Stale && m.batch.Retried != nil && change.Effect.Op == row.Upsert && (patches || len(change.Row) >= toastableRow):
 			done.reject(position, change, CodeOvertaken, "",
 				"a newer change has overtaken it; it may hold fields that nothing else has, so it stays until it is purged")
 		case verdict == fold.Stale:

@@ -112,7 +112,7 @@ func (m *merger) updateColumns(ctx context.Context, rows []row.Row, sets []bool)
 		}
 	}
 	in, own := m.Input(set), m.ownProbe()
-	return m.byIndex(ctx, in, fmt.Sprintf("update %s as stored set %s from (select %s, %s from %s) as wanted where %s",
+	return m.byIndex(ctx, in, len(rows), fmt.Sprintf("update %s as stored set %s from (select %s, %s from %s) as wanted where %s",
 		own.table, strings.Join(assignments, ", "), strings.Join(selected, ", "), rowsql.KeySelection(m.Key), in.SQL, own.condition))
 }
 
@@ -122,17 +122,23 @@ func (m *merger) delete(ctx context.Context, positions []int) error {
 		return nil
 	}
 	in, own := m.Input(rowsql.Leading(m.batch.rows(positions), m.Layout.KeyColumns)), m.ownProbe()
-	return m.byIndex(ctx, in, fmt.Sprintf("delete from %s as stored using (select %s from %s) as wanted where %s",
+	return m.byIndex(ctx, in, len(positions), fmt.Sprintf("delete from %s as stored using (select %s from %s) as wanted where %s",
 		own.table, rowsql.KeySelection(m.Key), in.SQL, own.condition))
 }
 
 // byIndex runs a statement that joins an input to the table with one index probe a row.
 // Left to itself, the planner reads a table of millions of rows whole for each batch.
-func (m *merger) byIndex(ctx context.Context, in rowsql.Input, sql string) error {
+//
+// The rows are there and locked. To change fewer is a refusal, or the table would differ from its source in silence.
+func (m *merger) byIndex(ctx context.Context, in rowsql.Input, rows int, sql string) error {
 	const joinsSQL = "select set_config('enable_hashjoin', $1, true), set_config('enable_mergejoin', $1, true)"
 	var batch pgconn.Batch
 	batch.ExecParams(joinsSQL, [][]byte{[]byte("off")}, nil, nil, nil)
 	in.Queue(&batch, sql)
 	batch.ExecParams(joinsSQL, [][]byte{nil}, nil, nil, nil)
-	return m.conn.PgConn().ExecBatch(ctx, &batch).Close()
+	results, err := m.conn.PgConn().ExecBatch(ctx, &batch).ReadAll()
+	if err != nil || results[1].CommandTag.RowsAffected() >= int64(rows) {
+		return err
+	}
+	return &pgconn.PgError{Severity: "ERROR", Code: pg.CodeIntegrityViolation, Message: "a trigger or a row-level policy kept the row as it was"}
 }

@@ -114,6 +114,10 @@ func (s *Set) Of(topic string) []*Route {
 // Stream returns the live group's reading of a topic.
 func (s *Set) Stream(ctx context.Context, log fetch.Log) (position.Stream, error) {
 	for _, r := range s.Of(log.Name) {
+		if r.Config.Keep == config.KeepLast && log.ID == position.NoTopicID {
+			return position.Stream{}, hold.Blame(hold.Postgres, catalog.Unsuitable("route %s: keep: last needs brokers that give topics ids "+
+				"(Kafka 2.8 or later); without one, the records of a topic that is created again would look stale", r.Config.Name))
+		}
 		if log.Count > 1 || r.Config.TopicPattern != nil || slices.ContainsFunc(s.Routes, r.sharesTable) {
 			r.spread.Store(true)
 		}

@@ -13,6 +13,7 @@ import (
 const (
 	codeCardinality         = "21000"
 	codeSequenceExhausted   = "2200H"
+	CodeIntegrityViolation  = "23000"
 	CodeNotNullViolation    = "23502"
 	CodeForeignKeyViolation = "23503"
 	CodeUniqueViolation     = "23505"
