@@ -26,7 +26,7 @@ type DeletedPrune struct {
 	// before spares the entries that are too young, and those that are made while the topics are read.
 	before    time.Time
 	olderThan time.Duration
-	oldest fold.Oldest
+	oldest    fold.Oldest
 }
 
 // BeginDeletedPrune starts a prune of the keys that were deleted at least olderThan ago from a table with keep: last.
