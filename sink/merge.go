@@ -31,6 +31,11 @@ const (
 // errRaced means that another write has changed a key that had no row to lock. Nothing of the attempt may be kept.
 var errRaced = errors.New("another write changed a key that had no row")
 
+// raced reports whether a write may have met a key that it took to be absent.
+func raced(err error) bool {
+	return errors.Is(err, errRaced) || pg.HasCode(err, pg.CodeUniqueViolation)
+}
+
 // errNeedsOrder means that only mergeInOrder can tell what the changes do. That never fails with it for a single change.
 var errNeedsOrder = errors.New("the changes must be applied in order")
 
@@ -42,24 +47,14 @@ func (w *Writer) mayPassInOrder(err error) bool {
 // writeLast is Write under keep: last. It tries the batch folded, beside other writers and with the marks' word for which
 // keys are new; then without that word; and last alone, in offset order, halving whatever Postgres refuses.
 func (w *Writer) writeLast(ctx context.Context, b *Batch, marks *Marks) (result Result, err error) {
-	raced := func() bool { return errors.Is(err, errRaced) || pg.HasCode(err, pg.CodeUniqueViolation) }
 	truncates := slices.ContainsFunc(b.Changes, func(c Change) bool { return c.Effect.Op == row.Truncate })
 	alone, marksWrong := truncates || w.rejecting.Load(), false
 	if marks != nil && !alone {
 		marks.Lock.Wait(ctx)
 	}
 	if marks != nil && !alone && w.trust.trusted() && w.table.Key.Exact {
-		result, err = w.commit(ctx, b, marks, w.merge(b, marks.Seen, nil), sorted)
-		switch marksWrong = raced(); {
-		case err == nil:
-			w.trust.confirmed()
-			result.Fast = true
-			return result, nil
-		case marksWrong:
-			w.trust.refuted()
-		case w.mayPassInOrder(err):
-			alone = true
-		default:
+		result, marksWrong, err = w.commitFast(ctx, b, marks, w.merge(b, marks.Seen, nil))
+		if alone = !marksWrong && w.mayPassInOrder(err); !marksWrong && !alone {
 			return result, err
 		}
 	}
@@ -69,7 +64,7 @@ func (w *Writer) writeLast(ctx context.Context, b *Batch, marks *Marks) (result 
 		if err == nil && !marksWrong {
 			w.trust.observe(absent, marks)
 		}
-		if raced() {
+		if raced(err) {
 			w.exclusiveUntil.Store(time.Now().Add(exclusiveFor).Unix())
 		}
 		alone = errors.Is(err, errRaced) || w.mayPassInOrder(err)

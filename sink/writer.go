@@ -107,18 +107,8 @@ func (w *Writer) Write(ctx context.Context, b *Batch, marks *Marks) (result Resu
 	badRows := w.rejecting.Load()
 	marksWrong := false
 	if marks != nil && w.copies() && w.trust.trusted() && !badRows && order == sorted {
-		result, err = w.commit(ctx, b, marks, ins.fast(b, marks), sorted)
-		marksWrong = errors.Is(err, errMarksWrong) || pg.HasCode(err, pg.CodeUniqueViolation)
-		switch {
-		case err == nil:
-			w.trust.confirmed()
-			result.Fast = true
-			return result, nil
-		case marksWrong:
-			w.trust.refuted()
-		case ins.MayBlameRow(err):
-			badRows = true
-		default:
+		result, marksWrong, err = w.commitFast(ctx, b, marks, ins.fast(b, marks))
+		if badRows = !marksWrong && err != nil && ins.MayBlameRow(err); !marksWrong && !badRows {
 			return result, err
 		}
 	}
@@ -141,6 +131,20 @@ func (w *Writer) Write(ctx context.Context, b *Batch, marks *Marks) (result Resu
 	}
 	result.MarksWrong = marksWrong
 	return result, err
+}
+
+// commitFast commits a write that takes the marks' word, and tells the trust in them how that went.
+func (w *Writer) commitFast(ctx context.Context, b *Batch, marks *Marks, write writeFunc) (result Result, marksWrong bool, err error) {
+	result, err = w.commit(ctx, b, marks, write, sorted)
+	marksWrong = errors.Is(err, errMarksWrong) || raced(err)
+	switch {
+	case err == nil:
+		w.trust.confirmed()
+		result.Fast = true
+	case marksWrong:
+		w.trust.refuted()
+	}
+	return result, marksWrong, err
 }
 
 // CountNew returns the number of keys that were not seen.
