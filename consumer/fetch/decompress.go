@@ -40,14 +40,15 @@ func (d *decompressor) decompress(src []byte, codec kgo.CompressionCodecType) ([
 	if d.lastSize = len(records); err != nil || !streams(codec) {
 		return records, err
 	}
-	if d.scratch = nil; cap(records) <= 2*largestCopy {
+	copied := len(records) <= largestCopy || len(records) < cap(records)/4
+	d.scratch = nil
+	if !copied {
+		return records, nil
+	}
+	if cap(records) <= 2*largestCopy {
 		d.scratch = records
 	}
-	if len(records) <= largestCopy || len(records) < cap(records)/4 {
-		return slices.Clone(records), nil
-	}
-	d.scratch = nil
-	return records, err
+	return slices.Clone(records), nil
 }
 
 // streams reports whether a codec's output has a size that is known only at its end.
